@@ -1,0 +1,181 @@
+"""From any source to checked records with splits."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from keras_onn.data.checking import Checked, check
+from keras_onn.data.folders import read_folder
+from keras_onn.data.listing import Listing, count, some, split_named
+from keras_onn.data.records import SPLITS, Record
+from keras_onn.data.splitting import hold_out
+
+__all__ = ["Collection", "collect"]
+
+_MAX_UNREADABLE = 0.2
+
+
+@dataclass(frozen=True)
+class Collection:
+    """A source's readable images, each with a split.
+
+    Attributes:
+        records: One for each readable file, with its absolute path, digest and split.
+        class_names: The classes, sorted.
+        multi_label: Whether an image can have several labels, or none.
+        skipped: The path of each unreadable file, and the cause.
+        notes: Sentences about anything else that the user should know.
+        short_side: The median of the images' short sides, in pixels.
+    """
+
+    records: list[Record]
+    class_names: list[str]
+    multi_label: bool
+    skipped: list[tuple[str, str]]
+    notes: list[str]
+    short_side: int
+
+    def split(self, name: str) -> list[Record]:
+        """Returns the records of `train`, `val` or `test`; there may be none."""
+        split = split_named(name)
+        if split is None:
+            raise ValueError(f"`split` must be one of {SPLITS}. Received: {name!r}")
+        return [record for record in self.records if record.split == split]
+
+
+def collect(source: Any, spool: Path, *, seed: int = 0, for_training: bool = True) -> Collection:
+    """Lists a source's images, checks each, and settles the splits.
+
+    Args:
+        source: A folder, a CSV manifest, `"tfds:NAME"`, a `tf.data.Dataset` of `(image, label)`,
+            or a dict of such datasets by split.
+        spool: Where the images of a source that has no files of its own are written.
+        seed: Seeds the validation split, which is made if the source has none.
+        for_training: If false, only the data to evaluate on is returned: the test split, or else
+            the validation split, or else everything, marked `test`.
+
+    Raises:
+        ValueError: If the source is malformed, or too little of it is usable.
+    """
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the dataset"
+    records, notes = _list(source, spool)
+    if not records:
+        hint = "Expected a folder for each class, with that class's images in it."
+        raise ValueError(" ".join([f"There are no labelled images in {name}.", *notes, hint]))
+    multi_label = any(len(record.labels) != 1 for record in records)
+    checked = check(_for_training(records, name) if for_training else _for_evaluation(records))
+    _refuse_if_misleading(checked, name, for_training)
+    records = checked.records
+    if for_training:
+        records = _drop_unseen_classes(records, multi_label, notes)
+        notes += _overlaps(records)
+        records = _with_validation(records, seed, name)
+    skipped = [(record.path, reason) for record, reason in checked.failures]
+    classes = sorted(_classes(records))
+    return Collection(records, classes, multi_label, skipped, notes, checked.short_side)
+
+
+def _list(source: Any, spool: Path) -> Listing:
+    path = Path(source).expanduser().resolve()
+    if not path.exists():
+        raise FileNotFoundError(f"There is no folder or manifest at {source}.")
+    return read_folder(path)
+
+
+def _classes(records: list[Record], split: str | None = None) -> set[str]:
+    return {label for r in records if split in (None, r.split) for label in r.labels}
+
+
+def _for_training(records: list[Record], name: str) -> list[Record]:
+    records = [record if record.split else replace(record, split="train") for record in records]
+    kinds = {record.labels for record in records if record.split == "train"}
+    if not kinds:
+        splits = some({str(record.split) for record in records})
+        raise ValueError(f"There is no train split with labelled images in {name}, only {splits}.")
+    if len(kinds) == 1:
+        found = some(kinds.pop()) or "no label"
+        raise ValueError(f"Training needs at least two classes, but {name} has only {found}.")
+    return records
+
+
+def _for_evaluation(records: list[Record]) -> list[Record]:
+    for split in ("test", "val"):
+        if chosen := [record for record in records if record.split == split]:
+            return chosen
+    return [replace(record, split="test") for record in records]
+
+
+def _refuse_if_misleading(checked: Checked, name: str, for_training: bool) -> None:
+    records, failures = checked.records, checked.failures
+    total = len(records) + len(failures)
+    lost = _classes([record for record, _ in failures], "train") - _classes(records, "train")
+    if not records or (for_training and len(failures) > _MAX_UNREADABLE * total):
+        problem = f"{len(failures):,} of {count(total, 'image')} in {name} cannot be read"
+    elif lost:
+        problem = f"No training image of {some(lost)} in {name} can be read"
+        failures = [failure for failure in failures if lost.intersection(failure[0].labels)]
+    else:
+        return
+    examples = "".join(f"\n  {record.path}: {reason}" for record, reason in failures[:5])
+    raise ValueError(f"{problem}. Repair or remove them, starting with:{examples}")
+
+
+def _drop_unseen_classes(
+    records: list[Record], multi_label: bool, notes: list[str]
+) -> list[Record]:
+    unseen = _classes(records) - _classes(records, "train")
+    if not unseen:
+        return records
+    affected = count(sum(not unseen.isdisjoint(r.labels) for r in records), "image")
+    dropped = f"their labels on {affected}" if multi_label else f"their {affected}"
+    notes.append(f"Left out classes that training never sees, with {dropped}: {some(unseen)}.")
+    if multi_label:
+        return [replace(r, labels=tuple(c for c in r.labels if c not in unseen)) for r in records]
+    return [record for record in records if record.labels[0] not in unseen]
+
+
+def _overlaps(records: list[Record]) -> list[str]:
+    """Sentences about the leaks and contradictions in the user's own splits and labels."""
+    notes = []
+    if leaks := _disagreeing(records, lambda r: r.digest, lambda r: r.split):
+        notes.append(
+            f"Found {count(len(leaks), 'image')} with an identical file in another split, which "
+            f"makes held-out scores optimistic; for example {leaks[0][0]} and {leaks[0][1]}."
+        )
+    if leaks := _disagreeing(records, lambda r: r.group, lambda r: r.split):
+        notes.append(
+            f"Found {count(len(leaks), 'group')} in more than one split, which makes held-out "
+            f"scores optimistic; for example {leaks[0][0]} and {leaks[0][1]}."
+        )
+    if clashes := _disagreeing(records, lambda r: r.digest, lambda r: r.labels):
+        notes.append(
+            f"Found {count(len(clashes), 'image')} with an identical file that is labelled "
+            f"differently; for example {clashes[0][0]} and {clashes[0][1]}."
+        )
+    return notes
+
+
+def _disagreeing(
+    records: list[Record], key: Callable[[Record], str | None], value: Callable[[Record], object]
+) -> list[tuple[str, str]]:
+    """Two paths for each key whose records do not all have the same value."""
+    first: dict[str, Record] = {}
+    pairs = {}
+    for record in records:
+        if (shared := key(record)) and value(first.setdefault(shared, record)) != value(record):
+            pairs[shared] = first[shared].path, record.path
+    return list(pairs.values())
+
+
+def _with_validation(records: list[Record], seed: int, name: str) -> list[Record]:
+    if any(record.split == "val" for record in records):
+        return records
+    divided = hold_out([record for record in records if record.split == "train"], seed)
+    if not any(record.split == "val" for record in divided):
+        raise ValueError(
+            f"No image in {name} can be spared for validation: some class needs at least two "
+            "images that are neither identical nor in the same group."
+        )
+    return divided + [record for record in records if record.split == "test"]

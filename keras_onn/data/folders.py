@@ -1,0 +1,117 @@
+"""Finding images in folders, and reading classes and splits from the folders' names."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from keras_onn.data.images import looks_like_image
+from keras_onn.data.listing import Listing, class_name, count, some, split_named
+from keras_onn.data.records import Record
+from keras_onn.files import StrPath
+
+__all__ = ["find_images", "read_folder"]
+
+_JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+# A file with such a name is meant as an image, so it is reported if it turns out not to be one.
+_IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".gif", ".bmp"}
+_IMAGE_SUFFIXES |= {".tif", ".tiff", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".jxl"}
+# These start like images, but only a thumbnail could be read.
+_CAMERA_SUFFIXES = {".arw", ".cr2", ".dng", ".nef", ".nrw", ".pef", ".sr2", ".srw", ".thm"}
+
+
+def find_images(paths: Iterable[StrPath]) -> Iterator[str]:
+    """Yields each path in turn, with every folder replaced by the images under it, sorted.
+
+    Raises:
+        ValueError: On reaching a folder that holds no images.
+    """
+    for path in map(os.fspath, paths):
+        if not (path and Path(path).is_dir()):
+            yield path
+            continue
+        images = _walk(Path(path))
+        first = next(images, None)
+        if first is None:
+            raise ValueError(f"There are no images in {path}.")
+        yield first
+        yield from images
+
+
+def read_folder(root: Path) -> Listing:
+    """Lists a folder of class folders, or a folder of splits that each hold class folders."""
+    folders, loose = _contents(root)
+    filled = [folder for folder in folders if any(_walk(folder, (root,)))]
+    named = [folder for folder in filled if split_named(folder.name)]
+    # One such name among others is a class: "train" beside "bus", "valid" beside "invalid".
+    if len(named) < 2 and named != filled:
+        listing = _read_classes(root, None, ())
+        for folder in named:
+            if _contents(folder)[0]:
+                listing.notes.append(f"{folder} was read as a class, as no other split is there.")
+        return listing
+    listing = Listing([], _loose_note(root, loose))
+    for folder in named:
+        records, notes = _read_classes(folder, split_named(folder.name), (root,))
+        listing.records.extend(records)
+        listing.notes.extend(notes)
+    if others := [folder.name for folder in filled if folder not in named]:
+        listing.notes.append(f"Folders beside the splits were left out: {some(others)}.")
+    return listing
+
+
+def _read_classes(parent: Path, split: str | None, above: tuple[Path, ...]) -> Listing:
+    folders, loose = _contents(parent, above)
+    records, empty = [], []
+    for folder in folders:
+        labels = (class_name(folder.name),)
+        found = [Record(path, labels, split) for path in _walk(folder, (*above, parent))]
+        records += found
+        if not found:
+            empty.append(folder.name)
+    notes = _loose_note(parent, loose)
+    if empty:
+        notes.append(f"Folders in {parent} that hold no images were left out: {some(empty)}.")
+    return Listing(records, notes)
+
+
+def _loose_note(folder: Path, loose: list[Path]) -> list[str]:
+    if not loose:
+        return []
+    return [f"Left out {count(len(loose), 'image')} lying in {folder} outside any class folder."]
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    for path, is_folder in _entries(folder, above):
+        if is_folder:
+            yield from _walk(path, (*above, folder))
+        else:
+            yield str(path)
+
+
+def _contents(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[Path], list[Path]]:
+    """The folders and the images directly in `folder`."""
+    entries = dict(_entries(folder, above))
+    return [path for path in entries if entries[path]], [p for p in entries if not entries[p]]
+
+
+def _entries(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, bool]]:
+    """Yields each image and folder in `folder`, and whether it is a folder."""
+    trail = [step.resolve() for step in (*above, folder)]
+    for name in sorted(entry.name for entry in folder.iterdir()):
+        if name.startswith(".") or name.lower() in _JUNK:
+            continue
+        path = folder / name
+        if path.is_dir():
+            # A link to a folder that we are inside would loop, or give one class another's photos.
+            target = path.resolve()
+            if not any(step.is_relative_to(target) for step in trail):
+                yield path, True
+        elif _is_image(path):
+            yield path, False
+
+
+def _is_image(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix in _IMAGE_SUFFIXES:
+        return True
+    return suffix not in _CAMERA_SUFFIXES and path.is_file() and looks_like_image(path)

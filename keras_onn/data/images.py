@@ -1,0 +1,226 @@
+"""Image files as people have them, to upright 8-bit RGB."""
+
+import io
+import os
+import re
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from pi_heif import HeifImageFile
+from PIL import ExifTags, Image
+from PIL.AvifImagePlugin import AvifImageFile
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.GifImagePlugin import GifImageFile
+from PIL.ImageFile import ImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from PIL.PpmImagePlugin import PpmImageFile
+from PIL.TiffImagePlugin import TiffImageFile
+from PIL.WebPImagePlugin import WebPImageFile
+
+from keras_onn.files import StrPath
+
+__all__ = [
+    "MAX_BYTES",
+    "MAX_PIXELS",
+    "UnreadableImage",
+    "image_size",
+    "looks_like_image",
+    "read_image",
+]
+
+MAX_PIXELS = 250_000_000
+MAX_BYTES = 1_000_000_000
+
+# Naming the readers, instead of calling `Image.open`, keeps out formats that run other programs.
+# It also lets our pixel limit stand in for Pillow's, which is global and below a phone's 200 MP.
+_READERS: dict[bytes, type[ImageFile]] = {
+    rb"\xff\xd8\xff": JpegImageFile,
+    rb"\x89PNG": PngImageFile,
+    rb"RIFF....WEBP": WebPImageFile,
+    rb"GIF8[79]a": GifImageFile,
+    rb"BM.{12}[\x0c-\x7c]\0\0\0": BmpImageFile,
+    rb"II[*+]\0|MM\0[*+]": TiffImageFile,
+    rb"....ftyp(....)*?avi[fs]": AvifImageFile,
+    rb"....ftyp(he[iv].|mif1|msf1)": HeifImageFile,
+    rb"P[1-6]\s+[#\d]": PpmImageFile,
+}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_PILLOW_LIMIT = threading.Lock()
+
+
+class UnreadableImage(ValueError):
+    """A file that gives no picture. `reason` is the cause, without the file's name."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.args[0]}: {self.reason}"
+
+
+def read_image(source: StrPath | bytes, max_size: tuple[int, int] | None = None) -> Image.Image:
+    """Decodes an image's first frame to upright 8-bit RGB, with transparency on white.
+
+    Args:
+        source: A file's path, or its bytes.
+        max_size: `(height, width)`. Each longer axis is squashed to this; a shorter one stays.
+
+    Raises:
+        UnreadableImage: If the file is missing, damaged, too large or not an image.
+    """
+    with _opened(source) as (header, orientation):
+        if max_size:
+            header.draft(None, max_size if orientation > 4 else max_size[::-1])
+        image = _to_rgb(header)
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+    if max_size and (image.height > max_size[0] or image.width > max_size[1]):
+        size = min(image.width, max_size[1]), min(image.height, max_size[0])
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    image.info = {}  # Its orientation and transparency no longer apply.
+    return image
+
+
+def image_size(path: StrPath | bytes) -> tuple[int, int]:
+    """Returns the upright `(height, width)` without decoding the pixels."""
+    with _opened(path) as (header, orientation):
+        return header.size if orientation > 4 else header.size[::-1]
+
+
+def looks_like_image(path: StrPath) -> bool:
+    """Whether the file starts as a format that `read_image` knows, whatever its name."""
+    with suppress(OSError), Path(path).open("rb") as file:
+        return _reader(file) is not None
+    return False
+
+
+@contextmanager
+def _opened(source: StrPath | bytes) -> Iterator[tuple[ImageFile, int]]:
+    """Yields an undecoded image within the limits, and its EXIF orientation."""
+    try:
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            image = _read_header(file)
+            yield image, _orientation(image, file)
+    # Decoders report damage with a dozen exception types.
+    except Exception as error:
+        name = "the image" if isinstance(source, bytes) else os.fspath(source)
+        raise UnreadableImage(name, _cause(error)) from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnreadableImage):
+        return error.reason
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    if isinstance(error, Image.DecompressionBombError):
+        return f"the image is over the limit of {MAX_PIXELS:,} pixels"
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to decode it"
+    return f"the file is truncated or damaged ({str(error).strip()})"
+
+
+def _reader(file: IO[bytes]) -> type[ImageFile] | None:
+    file.seek(0)
+    start = file.read(32)
+    file.seek(0)
+    return next((_READERS[mark] for mark in _READERS if re.match(mark, start, re.DOTALL)), None)
+
+
+def _read_header(file: IO[bytes]) -> ImageFile:
+    length = file.seek(0, os.SEEK_END)
+    if length == 0:
+        raise UnreadableImage("", "the file is empty")
+    if length > MAX_BYTES:
+        raise UnreadableImage("", f"{length:,} bytes is over the limit of {MAX_BYTES:,}")
+    reader = _reader(file)
+    if reader is None:
+        raise UnreadableImage("", "not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF or PNM image")
+    try:
+        image = reader(file)
+    except Image.DecompressionBombError:
+        file.seek(0)
+        with _our_pixel_limit():
+            image = reader(file)
+    if image.width * image.height > MAX_PIXELS:
+        size = f"{image.width:,} x {image.height:,}"
+        raise UnreadableImage("", f"{size} is over the limit of {MAX_PIXELS:,} pixels")
+    return image
+
+
+@contextmanager
+def _our_pixel_limit() -> Iterator[None]:
+    """For the few readers that consult Pillow's limit themselves, and only for a huge image."""
+    with _PILLOW_LIMIT:
+        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = theirs
+
+
+def _orientation(image: ImageFile, file: IO[bytes]) -> int:
+    """Reads EXIF alone, as the export does; `getexif` would also obey XMP and decode a PNG."""
+    data = image.info.get("exif") or (image.format == "PNG" and _late_png_exif(file))
+    if not data:
+        return 1
+    exif = Image.Exif()
+    with suppress(SyntaxError, TypeError, ValueError, struct.error):  # The pixels may be fine.
+        exif.load(data)
+        if (orientation := exif.get(ExifTags.Base.Orientation)) in _TURNS:
+            return int(orientation)
+    return 1
+
+
+def _late_png_exif(file: IO[bytes]) -> bytes:
+    """Some programs put a PNG's EXIF after its pixels."""
+    file.seek(8)
+    while len(head := file.read(8)) == 8 and head[4:] != b"IEND":
+        length = int.from_bytes(head[:4], "big")
+        if head[4:] == b"eXIf":
+            return file.read(length)
+        file.seek(length + 4, os.SEEK_CUR)
+    return b""
+
+
+def _to_rgb(header: ImageFile) -> Image.Image:
+    stored_as = str(header.tile[0].args) if header.tile else ""  # Loading forgets the bit depth.
+    if header.format == "TIFF" and header.width * header.height > 50_000_000:
+        with _our_pixel_limit():
+            header.load()
+    header.load()
+    image: Image.Image = header
+    clear = image.info.get("transparency")
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        deep = np.asarray(image)
+        grey = (deep >> (4 if "I;12" in stored_as else 8)).astype(np.uint8)
+        if clear is not None:
+            grey[deep == clear] = 255
+        return Image.fromarray(grey).convert("RGB")
+    if image.mode in ("I", "F"):
+        raise UnreadableImage("", "signed or 32-bit samples have no set range; save as 8 or 16-bit")
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    # Pillow scales these samples to 8 bits, but not the colour that stands for "transparent".
+    if clear and stored_as in ("L;2", "L;4"):
+        image.info["transparency"] = clear * 255 // (2 ** int(stored_as[2]) - 1)
+    elif clear and stored_as == "RGB;16B":
+        image.info["transparency"] = tuple(sample >> 8 for sample in clear)
+    overlay = image.convert("RGBA")
+    page = Image.new("RGB", image.size, "white")
+    page.paste(overlay, mask=overlay)
+    return page
