@@ -9,8 +9,11 @@ from typing import Any
 from keras_onn.data.checking import Checked, check
 from keras_onn.data.folders import read_folder
 from keras_onn.data.listing import Listing, count, some, split_named
+from keras_onn.data.manifest import read_manifest
 from keras_onn.data.records import SPLITS, Record
 from keras_onn.data.splitting import hold_out
+from keras_onn.data.spooling import spool_streams
+from keras_onn.data.streams import dataset_streams
 
 __all__ = ["Collection", "collect"]
 
@@ -60,10 +63,9 @@ def collect(source: Any, spool: Path, *, seed: int = 0, for_training: bool = Tru
         ValueError: If the source is malformed, or too little of it is usable.
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the dataset"
-    records, notes = _list(source, spool)
+    records, notes = _list(source, spool, for_training)
     if not records:
-        hint = "Expected a folder for each class, with that class's images in it."
-        raise ValueError(" ".join([f"There are no labelled images in {name}.", *notes, hint]))
+        raise ValueError(" ".join([f"There are no labelled images in {name}.", *notes]))
     multi_label = any(len(record.labels) != 1 for record in records)
     checked = check(_for_training(records, name) if for_training else _for_evaluation(records))
     _refuse_if_misleading(checked, name, for_training)
@@ -77,11 +79,17 @@ def collect(source: Any, spool: Path, *, seed: int = 0, for_training: bool = Tru
     return Collection(records, classes, multi_label, skipped, notes, checked.short_side)
 
 
-def _list(source: Any, spool: Path) -> Listing:
-    path = Path(source).expanduser().resolve()
-    if not path.exists():
-        raise FileNotFoundError(f"There is no folder or manifest at {source}.")
-    return read_folder(path)
+def _list(source: Any, spool: Path, for_training: bool) -> Listing:
+    if not isinstance(source, str | os.PathLike):
+        return spool_streams(dataset_streams(source), spool, for_training)
+    if isinstance(source, str) and source.startswith("tfds:"):
+        from keras_onn.data.tfds import tfds_streams  # Importing TFDS takes seconds.
+
+        return spool_streams(tfds_streams(source.removeprefix("tfds:")), spool, for_training)
+    path = Path(source).expanduser()
+    if not (source and path.exists()):
+        raise FileNotFoundError(f"There is no folder or manifest at {os.fspath(source)!r}.")
+    return read_folder(path.resolve()) if path.is_dir() else read_manifest(path)
 
 
 def _classes(records: list[Record], split: str | None = None) -> set[str]:

@@ -69,7 +69,9 @@ def _read_classes(parent: Path, split: str | None, above: tuple[Path, ...]) -> L
         if not found:
             empty.append(folder.name)
     notes = _loose_note(parent, loose)
-    if empty:
+    if not records:
+        notes.append(f"Expected {parent} to hold a folder of images for each class.")
+    elif empty:
         notes.append(f"Folders in {parent} that hold no images were left out: {some(empty)}.")
     return Listing(records, notes)
 

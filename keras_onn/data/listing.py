@@ -28,8 +28,8 @@ def split_named(name: str) -> str | None:
 
 
 def class_name(text: str) -> str:
-    """Gives one spelling to an accented name, which macOS stores in another form."""
-    return unicodedata.normalize("NFC", text.strip())
+    """Gives one spelling to names that look the same: spaces, and macOS's form of accents."""
+    return unicodedata.normalize("NFC", " ".join(text.replace("\0", "").split()))
 
 
 def count(number: int, noun: str) -> str:

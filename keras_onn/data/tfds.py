@@ -1,0 +1,64 @@
+"""Datasets from TensorFlow Datasets."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from keras_onn.data.listing import some
+from keras_onn.data.streams import Stream
+
+__all__ = ["tfds_streams"]
+
+
+def tfds_streams(name: str) -> dict[str | None, Stream]:
+    """Prepares a TFDS dataset, by name or from its folder, and leaves its images encoded."""
+    folder = Path(name).expanduser()
+    if (folder / "dataset_info.json").is_file():
+        builder = tfds.builder_from_directory(folder)
+    else:
+        try:
+            builder = tfds.builder(name, try_gcs=False)
+        except tfds.core.DatasetNotFoundError:
+            raise ValueError(f"TFDS has no dataset named {name!r}.") from None
+    features = builder.info.features
+    image = _key(builder, tfds.features.Image, 0)
+    label = _key(builder, tfds.features.ClassLabel, 1)
+    if not builder.is_prepared():
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
+    datasets = builder.as_dataset(decoders={image: tfds.decode.SkipDecoding()})
+    names = features[label].names
+
+    def pair(example: dict[str, Any]) -> tuple[Any, Any]:
+        # A list of indices becomes names here: [0, 1] would otherwise pass for a one-hot vector.
+        listed = example[label].shape.rank
+        return example[image], tf.gather(names, example[label]) if listed else example[label]
+
+    return {str(split): Stream(data.map(pair), names) for split, data in datasets.items()}
+
+
+def _key(builder: Any, kind: type, position: int) -> str:
+    """The feature of this kind that the dataset marks as supervised, or else its only one."""
+    features = builder.info.features
+    keys = [
+        key
+        for key, feature in features.items()
+        if isinstance(feature, kind)
+        or (
+            position
+            and isinstance(feature, tfds.features.Sequence)
+            and isinstance(feature.feature, kind)
+        )
+    ]
+    preferred = (builder.info.supervised_keys or ("image", "label"))[position]
+    if preferred in keys:
+        return preferred
+    if len(keys) != 1:
+        raise ValueError(
+            f"The TFDS dataset {builder.name} has no single {kind.__name__} among its features "
+            f"({some(features.keys(), 10)}). Pass a `tf.data.Dataset` of (image, label) instead."
+        )
+    return keys[0]
