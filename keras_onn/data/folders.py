@@ -25,7 +25,7 @@ def find_images(paths: Iterable[StrPath]) -> Iterator[str]:
     Raises:
         ValueError: On reaching a folder that holds no images.
     """
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(given) for given in paths):
         if not (path and Path(path).is_dir()):
             yield path
             continue
@@ -43,7 +43,7 @@ def read_folder(root: Path) -> Listing:
     filled = [folder for folder in folders if any(_walk(folder, (root,)))]
     named = [folder for folder in filled if split_named(folder.name)]
     # One such name among others is a class: "train" beside "bus", "valid" beside "invalid".
-    if len(named) < 2 and named != filled:
+    if not named or len(named) == 1 < len(filled):
         listing = _read_classes(root, None, ())
         for folder in named:
             if _contents(folder)[0]:

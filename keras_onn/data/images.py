@@ -199,7 +199,8 @@ def _late_png_exif(file: IO[bytes]) -> bytes:
 
 def _to_rgb(header: ImageFile) -> Image.Image:
     stored_as = str(header.tile[0].args) if header.tile else ""  # Loading forgets the bit depth.
-    if header.format == "TIFF" and header.width * header.height > 50_000_000:
+    pillows_limit = min(Image.MAX_IMAGE_PIXELS or MAX_PIXELS, 50_000_000)  # It may be raised now.
+    if header.format == "TIFF" and header.width * header.height > pillows_limit:
         with _our_pixel_limit():
             header.load()
     header.load()

@@ -96,7 +96,7 @@ def _columns(header: list[str]) -> dict[str, int]:
     roles = _roles(header)
     # Beside a column with the role's own name, one with a synonym is just extra information.
     exact = {role: [i for i in roles[role] if _plain(header[i]) == role] for role in roles}
-    columns = {}
+    columns: dict[str, int] = {}
     for rivals in (["path"], ["label", "labels"], ["split"], ["group"]):
         found = [(role, i) for role in rivals for i in exact.get(role, [])]
         found = found or [(role, i) for role in rivals for i in roles.get(role, [])]

@@ -20,8 +20,9 @@ def tfds_streams(name: str) -> dict[str | None, Stream]:
     else:
         try:
             builder = tfds.builder(name, try_gcs=False)
-        except tfds.core.DatasetNotFoundError:
-            raise ValueError(f"TFDS has no dataset named {name!r}.") from None
+        except ValueError as error:  # Its own message goes on to list a thousand names.
+            cause = str(error).strip().splitlines()[0]
+            raise ValueError(f"TFDS has no dataset named {name!r}: {cause}") from None
     features = builder.info.features
     image = _key(builder, tfds.features.Image, 0)
     label = _key(builder, tfds.features.ClassLabel, 1)
@@ -43,15 +44,13 @@ def tfds_streams(name: str) -> dict[str | None, Stream]:
 def _key(builder: Any, kind: type, position: int) -> str:
     """The feature of this kind that the dataset marks as supervised, or else its only one."""
     features = builder.info.features
+
+    def listed(feature: Any) -> bool:
+        is_list = isinstance(feature, tfds.features.Sequence)
+        return is_list and kind is tfds.features.ClassLabel and isinstance(feature.feature, kind)
+
     keys = [
-        key
-        for key, feature in features.items()
-        if isinstance(feature, kind)
-        or (
-            position
-            and isinstance(feature, tfds.features.Sequence)
-            and isinstance(feature.feature, kind)
-        )
+        key for key, feature in features.items() if isinstance(feature, kind) or listed(feature)
     ]
     preferred = (builder.info.supervised_keys or ("image", "label"))[position]
     if preferred in keys:

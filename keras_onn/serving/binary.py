@@ -6,21 +6,19 @@ import tensorflow as tf
 
 __all__ = ["field", "length", "number", "octets", "one_of"]
 
-Int = int | tf.Tensor
-
 
 def length(data: tf.Tensor) -> tf.Tensor:
     """The number of bytes, as int64 like every position here."""
     return tf.cast(tf.strings.length(data), tf.int64)
 
 
-def field(data: tf.Tensor, start: Int, size: Int) -> tf.Tensor:
+def field(data: tf.Tensor, start: int | tf.Tensor, size: int | tf.Tensor) -> tf.Tensor:
     """Like `data[start : start + size]`, for arguments that are not negative."""
     start = tf.minimum(tf.cast(start, tf.int64), length(data))
     return tf.strings.substr(data, start, tf.cast(size, tf.int64))
 
 
-def octets(data: tf.Tensor, start: Int, size: int) -> tf.Tensor:
+def octets(data: tf.Tensor, start: int | tf.Tensor, size: int) -> tf.Tensor:
     """`size` bytes as a vector of int64, with zeros for those past the end."""
     return tf.cast(
         tf.io.decode_raw(field(data, start, size), tf.uint8, fixed_length=size), tf.int64

@@ -68,13 +68,19 @@ def jpeg(data: tf.Tensor, max_size: tuple[int, int]) -> Header:
         lambda: tf.constant(True),
         lambda: _contains(field(data, scan, size), b"\xff\xd9"),
     )
+    # Without Adobe's segment, decoders disagree on whether CMYK is stored inverted.
+    known_colours = tf.cond(
+        head[9] == 4,
+        lambda: _contains(field(data, 0, scan), b"\xff\xee\0\x0eAdobe"),
+        lambda: one_of(head[9], [1, 3]),
+    )
     lossy = one_of(head[1], [0xC0, 0xC1, 0xC2, 0xC9, 0xCA])
     return Header(
         height,
         width,
         intact=ends & (field(data, scan, 2) == b"\xff\xda"),
         pixels=lambda: tf.switch_case(halvings, decoders),
-        supported=lossy & (head[4] == 8) & one_of(head[9], [1, 3, 4]),
+        supported=lossy & (head[4] == 8) & known_colours,
         orientation=turn,
     )
 
@@ -129,11 +135,12 @@ def webp(data: tf.Tensor) -> Header:
     width, height = tf.unstack(tf.reduce_sum(tf.where(kind[:, None], sizes, 0), axis=0))
     announced = kind[2] & _bit(head[0], 3)
     meta_bytes = tf.where(announced, number(octets(data, meta + 4, 4), True), 0)
+    opaque_animation = kind[2] & _bit(head[0], 1) & ~_bit(head[0], 4)
     return Header(
         height,
         width,
         intact=whole,
-        pixels=lambda: _first_frame(data),
+        pixels=lambda: _first_frame(data)[..., : tf.where(opaque_animation, 3, 4)],
         orientation=exif.orientation(field(data, meta + 8, meta_bytes)),
     )
 
@@ -212,7 +219,7 @@ def bmp(data: tf.Tensor) -> Header:
 
     plain = (packing == 0) & one_of(bits, [8, 24, 32])
     supported = (header_bytes >= 40) & (plain | masked)
-    whole = ~supported | (start + height * stride <= length(data))
+    whole = ~supported | ((start >= 14 + header_bytes) & (start + height * stride <= length(data)))
     return Header(height, width, whole, pixels, supported)
 
 

@@ -1,0 +1,91 @@
+import hashlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+from keras_onn.data.collection import collect
+from tests.data.pictures import encode, noise, write_photos
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write_photos(tmp_path / "data", *(f"train/{c}/{i}.png" for c in "ab" for i in range(5)))
+
+
+@pytest.fixture
+def spool(tmp_path):
+    return tmp_path / "spool"
+
+
+def test_a_folder_is_checked_and_split_without_writing(root, spool, monkeypatch):
+    (root / "train/a/cut.jpg").write_bytes(encode(noise(64, 64), "JPEG")[:-200])
+    before = sorted(root.parent.rglob("*"))
+    monkeypatch.chdir(root)
+    found = collect("train", spool)
+    assert [len(found.split(name)) for name in ("train", "val", "test")] == [8, 2, 0]
+    assert (found.class_names, found.multi_label, found.short_side) == (["a", "b"], False, 6)
+    assert found.notes == []
+    [(path, reason)] = found.skipped
+    assert path == str(root / "train/a/cut.jpg")
+    assert "truncated" in reason
+    for record in found.records:
+        assert record.digest == hashlib.sha256(Path(record.path).read_bytes()).hexdigest()[:32]
+    assert sorted(root.parent.rglob("*")) == before
+
+
+def test_unseen_classes_leaks_and_contradictions_are_reported(root, spool):
+    write_photos(root, "test/new/1.png", "test/a/1.png")
+    shutil.copy(root / "train/a/0.png", root / "test/a/copy.png")
+    shutil.copy(root / "train/a/1.png", root / "train/b/copy.png")
+    found = collect(root, spool)
+    assert [record.labels for record in found.split("test")] == [("a",), ("a",)]
+    unseen, leak, clash = found.notes
+    assert "1 image: 'new'" in unseen
+    assert "1 image with an identical file in another split" in leak
+    assert "1 image with an identical file that is labelled differently" in clash
+
+
+def test_a_multi_label_manifest(root, spool):
+    rows = [f"train/a/{i}.png,x;y,train,g{i}" for i in range(4)]
+    rows += ["train/b/0.png,,train,", "train/b/1.png,x;new,test,g0", "gone.png,x,train,"]
+    (root / "m.csv").write_text("\n".join(["path,labels,split,group", *rows]))
+    found = collect(root / "m.csv", spool)
+    assert (found.class_names, found.multi_label) == (["x", "y"], True)
+    assert [record.labels for record in found.split("test")] == [("x",)]
+    assert found.skipped == [(str(root / "gone.png"), "no such file or directory")]
+    assert "1 group in more than one split" in found.notes[1]
+
+
+def test_evaluation_takes_the_most_held_out_split_and_checks_only_that(root, spool):
+    (root / "train/a/empty.png").touch()
+    assert len(collect(root, spool, for_training=False).split("test")) == 10
+    for split in ("val", "test"):
+        found = collect(write_photos(root, f"{split}/c/1.png"), spool, for_training=False)
+        assert [record.split for record in found.records] == [split]
+        assert (found.class_names, found.skipped) == (["c"], [])
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "message"),
+    [
+        ([], [], "no labelled images"),
+        (["1.png"], [], "a folder of images for each class"),
+        (["a/1.png", "a/2.png"], [], "at least two classes, but .* only 'a'"),
+        (["a/1.png", "b/1.png"], [], "spared for validation"),
+        (["val/a/1.png", "test/b/1.png"], [], "no train split"),
+        (["a/1.png", "a/2.png", "b/1.png"], ["b/2.png"], r"(?s)1 of 4 images .*2\.png: .* empty"),
+        ([f"{c}/{i}.png" for c in "ab" for i in range(5)], ["c/1.png"], "No training image of 'c'"),
+    ],
+)
+def test_unusable_data_gets_one_clear_message(good, bad, message, tmp_path, spool):
+    write_photos(tmp_path, *good, *bad)
+    for name in bad:
+        (tmp_path / name).write_bytes(b"")
+    with pytest.raises(ValueError, match=message):
+        collect(tmp_path, spool)
+
+
+def test_a_missing_source_is_named(spool):
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        collect("nowhere", spool)
