@@ -20,6 +20,11 @@ MAX_SIZE = (40, 60)
 read_orientation = tf.function(exif.orientation, [tf.TensorSpec([], tf.string)], autograph=False)
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """Replaces the shared fixture: seeding makes TensorFlow rebuild the decoder for each test."""
+
+
 def run(data):
     image, error = decode(tf.constant(data), MAX_SIZE)
     return image.numpy(), error.numpy().decode()
