@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from scipy import special
 
 WIRINGS = ("fixed", "bernoulli")
 
@@ -57,13 +58,16 @@ class WiredLayer(keras.layers.Layer):
 
     def _draw(self, units: int, candidates: int) -> np.ndarray:
         """`(most inputs, units)` distinct picks from `range(candidates)`, padded with -1."""
-        if self.wiring == "fixed":
-            counts = np.full(units, max(1, round(self.density * candidates)))
-        else:
-            # The counts set a weight's shape, and only RandomState's stream is frozen for good.
-            counts = np.random.RandomState(self.seed).binomial(candidates, self.density, units)
         rng = np.random.default_rng([self.seed, 0])
-        picks = np.full((max(1, counts.max()), units), -1)
+        if self.wiring == "fixed":
+            most = max(1, round(self.density * candidates))
+            counts = np.full(units, most)
+        else:
+            # A weight's shape must not depend on the seed. Under 1% of layers meet this cap.
+            exceeding = special.bdtrc(np.arange(candidates + 1), candidates, self.density)
+            most = max(1, int(np.argmax(exceeding * units < 0.01)))
+            counts = np.minimum(rng.binomial(candidates, self.density, units), most)
+        picks = np.full((most, units), -1)
         for unit, count in enumerate(counts):
             picks[:count, unit] = rng.choice(candidates, count, replace=False)
         return picks

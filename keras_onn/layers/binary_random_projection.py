@@ -82,8 +82,8 @@ class BinaryRandomProjection(WiredLayer):
             flat = ops.pad(flat, [(0, 0), (0, 1)])
         indices = ops.convert_to_tensor(self.indices)
         if _xla.applies(flat, self.units):
-            return _xla.run(_gather_and_add, flat, indices)
-        return _gather_and_add(flat, indices)
+            return _xla.run(_project_blocks, _project, flat, indices)
+        return _project(flat, indices)
 
     def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
         return keras.KerasTensor(self.compute_output_shape(inputs.shape), "float32")
@@ -95,13 +95,21 @@ class BinaryRandomProjection(WiredLayer):
         return super().get_config() | {"units": self.units}
 
 
-def _gather_and_add(flat: Any, indices: Any) -> Any:
+def _project(flat: Any, indices: Any) -> Any:
     if flat.shape[0] == 1:
         return ops.sum(ops.take(flat[0], indices), axis=0, keepdims=True)
-    # With the batch last, a gather copies whole rows. Adding as we go keeps the memory near
-    # that of the output, and at most 32 gathers keep the graph small.
-    rows, fan_in = ops.transpose(flat), indices.shape[0]
+    return ops.transpose(_add_rows(ops.transpose(flat), indices))
+
+
+def _project_blocks(flat: Any, indices: Any) -> Any:
+    return _xla.map_transposed(lambda rows: _add_rows(rows, indices), flat, indices.shape[1])
+
+
+def _add_rows(rows: Any, indices: Any) -> Any:
+    """`(inputs, batch)` to `(units, batch)`: with the batch last, a gather copies whole rows."""
+    # Adding as we go keeps memory near that of the output; 32 gathers at most keep the graph small.
+    fan_in = indices.shape[0]
     step = math.ceil(fan_in / 32)
     groups = (ops.take(rows, indices[i : i + step], axis=0) for i in range(0, fan_in, step))
     sums = (ops.sum(group, axis=0) for group in groups)
-    return ops.transpose(sum(sums, next(sums)))
+    return sum(sums, next(sums))

@@ -1,7 +1,7 @@
 """Keeps the strongest units and silences the rest."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -19,7 +19,8 @@ MODES = ("values", "binary", "margin")
 class WinnerTakeAll(keras.layers.Layer):
     """Keeps exactly the k largest values along the last axis, and sets the rest to 0.
 
-    Among equal values the lowest index wins. Gradients reach the winners only.
+    Among equal values the lowest index wins, except on PyTorch, which leaves that open.
+    Gradients reach the winners only.
 
     Input shape: `(batch, ..., width)`. Output shape: the same, always float32.
 
@@ -73,8 +74,8 @@ class WinnerTakeAll(keras.layers.Layer):
     def call(self, inputs: Any) -> Any:
         x = ops.cast(inputs, "float32")
         if _xla.applies(x, math.prod(side or 1 for side in x.shape[1:])):
-            return _xla.run(_compete, x, k=self.winners, mode=self.mode, find=_xla.kth_largest)
-        return _compete(x, self.winners, self.mode, find=_kth_largest)
+            return _xla.run(_by_counting, _by_top_k, x, k=self.winners, mode=self.mode)
+        return _by_top_k(x, self.winners, self.mode)
 
     def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
         return keras.KerasTensor(inputs.shape, "float32")
@@ -86,20 +87,25 @@ class WinnerTakeAll(keras.layers.Layer):
         return super().get_config() | {"fraction": self.fraction, "k": self.k, "mode": self.mode}
 
 
-def _compete(x: Any, k: int, mode: str, find: Callable[[Any, int], Any]) -> Any:
-    scores = ops.stop_gradient(x)
+def _by_top_k(x: Any, k: int, mode: str) -> Any:
+    width = x.shape[-1]
     if mode == "margin":
-        return ops.relu(x - find(scores, min(k + 1, x.shape[-1])))
-    wins = _winners(scores, find(scores, k), k)
-    return ops.where(wins, x if mode == "values" else x - scores + 1, 0.0)
+        strongest, _ = ops.top_k(ops.stop_gradient(x), min(k + 1, width), sorted=False)
+        return ops.relu(x - ops.min(strongest, axis=-1, keepdims=True))
+    values, columns = ops.top_k(ops.reshape(x, (-1, width)), k, sorted=False)
+    if mode == "binary":
+        values = values - ops.stop_gradient(values) + 1
+    size = ops.shape(values)[0] * width
+    places = columns + ops.arange(0, size, width, dtype="int32")[:, None]
+    code = ops.segment_sum(ops.ravel(values), ops.ravel(places), size)
+    return ops.reshape(code, ops.shape(x))
 
 
-def _kth_largest(x: Any, k: int) -> Any:
-    return ops.min(ops.top_k(x, k, sorted=False)[0], axis=-1, keepdims=True)
-
-
-def _winners(x: Any, threshold: Any, k: int) -> Any:
-    """All above the threshold, and as many of the first that equal it as make `k`."""
-    above, tied = x > threshold, ops.equal(x, threshold)
-    places = k - ops.sum(ops.cast(above, "float32"), axis=-1, keepdims=True)
-    return above | (tied & (ops.cumsum(ops.cast(tied, "float32"), axis=-1) <= places))
+def _by_counting(x: Any, k: int, mode: str) -> Any:
+    if mode == "margin":
+        return ops.relu(x - _xla.kth_largest(x, min(k + 1, x.shape[-1])))
+    threshold = _xla.kth_largest(x, k)
+    above = x > threshold
+    places_left = k - ops.sum(ops.cast(above, "float32"), axis=-1, keepdims=True)
+    wins = above | _xla.first_true(ops.equal(x, threshold), places_left)
+    return ops.where(wins, x if mode == "values" else 1.0, 0.0)

@@ -1,0 +1,116 @@
+"""Times projection plus winner-take-all against `Dense` plus `top_k`, and against `flyhash`.
+
+    pip install flyhash
+    python -m benchmarks.brp_speed
+
+The contenders take turns on the same images, and the median of each is reported. `Dense` plus
+`top_k` only finds the winners, without writing out the code, and gets the better of XLA on and off.
+"""
+
+import argparse
+import json
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_onn.layers.binary_random_projection import BinaryRandomProjection
+from keras_onn.layers.winner_take_all import WinnerTakeAll
+
+DENSE_LIMIT = 150_000_000  # weights; the full 224 px layer would need 30 GB
+
+
+def hasher(shape: Sequence[int], units: int, wiring: str) -> keras.Model:
+    projection = BinaryRandomProjection(units, patch_size=10, density=0.1, wiring=wiring, seed=0)
+    return keras.Sequential([keras.Input(shape), projection, WinnerTakeAll(fraction=0.1)])
+
+
+def contenders(images: np.ndarray, units: int) -> tuple[dict[str, Callable[[], Any]], dict]:
+    """The functions to time, and the sizes of their weights."""
+    flat = images.reshape(len(images), -1)
+    x, x_flat = tf.constant(images), tf.constant(flat)
+    ours, bernoulli = (hasher(images.shape[1:], units, name) for name in ("fixed", "bernoulli"))
+    (indices,) = ours.get_weights()
+    dense_units = min(units, DENSE_LIMIT // flat.shape[1])
+    dense = keras.layers.Dense(dense_units, use_bias=False)
+    dense.build(flat.shape)
+
+    def dense_top_k(rows: Any) -> Any:
+        return tf.math.top_k(dense(rows), dense_units // 10, sorted=False)
+
+    def timed(function: Any, inputs: Any, **options: Any) -> Callable[[], Any]:
+        graph = tf.function(function, autograph=False, **options)
+        return lambda: graph(inputs)
+
+    any_batch = [tf.TensorSpec((None, *images.shape[1:]))]
+    functions = {
+        "ours": timed(lambda batch: ours(batch), x),
+        "ours_any_batch": timed(lambda batch: ours(batch), x, input_signature=any_batch),
+        "ours_bernoulli": timed(lambda batch: bernoulli(batch), x),
+        "dense": timed(dense_top_k, x_flat),
+        "dense_xla": timed(dense_top_k, x_flat, jit_compile=True),
+    }
+    try:
+        from flyhash import FlyHash
+    except ImportError:
+        print("flyhash is not installed, so it is left out.")
+    else:
+        fly = FlyHash(flat.shape[1], units, len(indices), sparsity=0.1, seed=0)
+        functions["flyhash"] = lambda: fly(flat)
+    return functions, {
+        "dense_units": dense_units,
+        "ours_mb": indices.nbytes / 1e6,
+        "full_dense_mb": 4 * flat.shape[1] * units / 1e6,
+    }
+
+
+def median_ms(functions: dict[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in functions}
+    for function in functions.values():
+        function()
+    end = time.perf_counter() + seconds
+    while len(times["ours"]) < 3 or time.perf_counter() < end:
+        for name, function in functions.items():
+            start = time.perf_counter()
+            function()
+            times[name].append(time.perf_counter() - start)
+    return {name: 1000 * float(np.median(values)) for name, values in times.items()}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--out", type=Path, default=Path("results/brp_speed"))
+    parser.add_argument("--units", type=int, default=5000, help="at 28 px; 224 px gets 10 times")
+    parser.add_argument("--batches", type=int, nargs="*", default=[1, 32, 1024], help="at 28 px")
+    parser.add_argument("--large-batches", type=int, nargs="*", default=[32], help="at 224 px")
+    parser.add_argument("--seconds", type=float, default=4, help="for each case")
+    args = parser.parse_args(argv)
+
+    tf.get_logger().setLevel("ERROR")  # every case is traced anew on purpose
+    cases = [((batch, 28, 28, 1), args.units) for batch in args.batches]
+    cases += [((batch, 224, 224, 3), 10 * args.units) for batch in args.large_batches]
+    rows = []
+    for shape, units in cases:
+        images = np.random.default_rng(0).integers(0, 256, shape).astype("float32")
+        # `flyhash` has no GPU, and on a CPU a call returns only when its work is done.
+        with tf.device("CPU"):
+            functions, sizes = contenders(images, units)
+            ms = median_ms(functions, args.seconds)
+        rivals = {"dense": min(ms["dense"], ms["dense_xla"]), "flyhash": ms.get("flyhash")}
+        speedup = {name: value / ms["ours"] for name, value in rivals.items() if value}
+        rows.append({"shape": shape, "units": units, **sizes, "ms": ms, "speedup": speedup})
+        print(f"Batch {shape[0]}, {math.prod(shape[1:])} -> {units}", end="")
+        print(f" (Dense: {sizes['dense_units']} units only)" * (sizes["dense_units"] < units))
+        print("  ms:", ", ".join(f"{name} {value:.2f}" for name, value in ms.items()))
+        print("  speed-up over:", ", ".join(f"{name} {x:.2f}" for name, x in speedup.items()))
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / "results.json").write_text(json.dumps(rows, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()
