@@ -150,7 +150,7 @@ class BRPClassifier(keras.Model):
         return x
 
     def fit_readout(
-        self, images: Any, labels: Any = None, *, method: str = "ridge", penalty: float = 100.0
+        self, images: Any, labels: Any = None, *, method: str = "ridge", penalty: float = 50.0
     ) -> None:
         """Sets the readout in closed form, calibrated, in one pass over the data.
 
