@@ -4,7 +4,8 @@
     python -m benchmarks.brp_speed
 
 The contenders take turns on the same images, and the median of each is reported. `Dense` plus
-`top_k` only finds the winners, without writing out the code, and gets the better of XLA on and off.
+`top_k` only finds the winners: it neither sorts them nor writes out the code. `flyhash` gets the
+same number of inputs a unit as we do. The other `ours_` rows show what the fast path depends on.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from keras_onn.layers.binary_random_projection import BinaryRandomProjection
 from keras_onn.layers.winner_take_all import WinnerTakeAll
 
 DENSE_LIMIT = 150_000_000  # weights; the full 224 px layer would need 30 GB
+PAIRS = {"dense": "ours", "dense_xla": "ours_xla", "flyhash": "ours"}
 
 
 def hasher(shape: Sequence[int], units: int, wiring: str) -> keras.Model:
@@ -50,6 +52,8 @@ def contenders(images: np.ndarray, units: int) -> tuple[dict[str, Callable[[], A
     any_batch = [tf.TensorSpec((None, *images.shape[1:]))]
     functions = {
         "ours": timed(lambda batch: ours(batch), x),
+        "ours_xla": timed(lambda batch: ours(batch), x, jit_compile=True),
+        "ours_fractional_pixels": timed(lambda batch: ours(batch), x / 255),
         "ours_any_batch": timed(lambda batch: ours(batch), x, input_signature=any_batch),
         "ours_bernoulli": timed(lambda batch: bernoulli(batch), x),
         "dense": timed(dense_top_k, x_flat),
@@ -101,8 +105,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         with tf.device("CPU"):
             functions, sizes = contenders(images, units)
             ms = median_ms(functions, args.seconds)
-        rivals = {"dense": min(ms["dense"], ms["dense_xla"]), "flyhash": ms.get("flyhash")}
-        speedup = {name: value / ms["ours"] for name, value in rivals.items() if value}
+        speedup = {rival: ms[rival] / ms[own] for rival, own in PAIRS.items() if rival in ms}
         rows.append({"shape": shape, "units": units, **sizes, "ms": ms, "speedup": speedup})
         print(f"Batch {shape[0]}, {math.prod(shape[1:])} -> {units}", end="")
         print(f" (Dense: {sizes['dense_units']} units only)" * (sizes["dense_units"] < units))

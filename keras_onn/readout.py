@@ -105,6 +105,13 @@ class Moments:
         kernel = _solve(factor, self._cross - np.outer(self._sum, target_mean))
         return Linear(kernel, target_mean - (mean + self._origin) @ kernel).scaled(1.0), factor
 
+    def whitening(self, shrinkage: float) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' mean, and the inverse of their covariance after shrinkage as in `lda`."""
+        scatter = self._scatter(self._sum[:, None] / np.sqrt(self.count))
+        inverse = _solve(_factor(scatter, shrinkage / (1 - shrinkage)), np.eye(len(scatter)))
+        mean = self._sum / self.count + self._origin
+        return mean.astype("float32"), inverse * np.float32(self.count / (1 - shrinkage))
+
     def _scatter(self, explained: np.ndarray) -> np.ndarray:
         """The Gram matrix less `explained @ explained.T`, as a new upper triangle."""
         return linalg.blas.ssyrk(-1.0, explained.astype("float32"), beta=1.0, c=self._gram)

@@ -18,9 +18,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = lab.make_parser(__doc__.splitlines()[0], "brp_hash_length")
     lengths = [1, 5, 10, 20, 30, 45, 60, 85, 100]
     parser.add_argument("--lengths", type=int, nargs="+", default=lengths, help="in percent")
+    parser.add_argument("--no-references", action="store_true", help="train only BRP networks")
     args = parser.parse_args(argv)
     data, validation, test = lab.load_splits(args)
     references = {"Dense hidden layer": args.units, "No hidden layer": None}
+    if args.no_references:
+        references = {}
 
     results = defaultdict(list)
     for seed in range(args.trials):
@@ -41,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     axes = figure.subplots()
     curve = np.array([results[f"{length}%"] for length in args.lengths])
     axes.errorbar(args.lengths, curve.mean(axis=1), curve.std(axis=1), marker="o", label="BRP")
-    for name, color in zip(references, ("C1", "C2"), strict=True):
+    for name, color in zip(references, ("C1", "C2"), strict=False):
         axes.axhline(float(np.mean(results[name])), color=color, linestyle="--", label=name)
     axes.set(xlabel="Hash length (%)", ylabel="Test accuracy (%)")
     axes.legend()

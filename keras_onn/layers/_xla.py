@@ -51,6 +51,13 @@ def _compile(function: Callable, shapes: tuple, **settings: Any) -> Callable:
     return tf.function(functools.partial(function, **settings), jit_compile=True, autograph=False)
 
 
+def take(x: Any, indices: Any) -> Any:
+    """`x[indices]` on any backend. On TensorFlow it skips the search for negative indices."""
+    if keras.backend.backend() == "tensorflow":
+        return tf.gather(x, indices)
+    return keras.ops.take(x, indices, axis=0)
+
+
 def map_transposed(function: Callable, x: Any, width: int) -> Any:
     """`function(x.T).T`, which is `(batch, width)`, a block of examples at a time.
 
@@ -79,8 +86,12 @@ def kth_largest(x: Any, k: int) -> Any:
             count = tf.reduce_sum(tf.cast(keys >= guess, tf.float32), axis=1, keepdims=True)
             return bit - 1, tf.where(count >= k, guess, found)
 
+        # Low bits that are 0 in every value, as in sums of whole pixels, need no search.
+        marked = keys | 1 << 30
+        finest = tf.cast(tf.reduce_min(tf.cast(marked & -marked, tf.float32)), tf.int32)
+        last = tf.cast(tf.raw_ops.PopulationCount(x=finest - 1), tf.int32)
         lowest = tf.fill((block.shape[0], 1), tf.int32.min)
-        _, found = tf.while_loop(lambda bit, _: bit >= 0, step, (31, lowest))
+        _, found = tf.while_loop(lambda bit, _: bit >= last, step, (31, lowest))
         return tf.bitcast(ordered(found), tf.float32)
 
     *leading, width = x.shape

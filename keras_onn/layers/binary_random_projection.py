@@ -97,7 +97,7 @@ class BinaryRandomProjection(WiredLayer):
 
 def _project(flat: Any, indices: Any) -> Any:
     if flat.shape[0] == 1:
-        return ops.sum(ops.take(flat[0], indices), axis=0, keepdims=True)
+        return ops.sum(_xla.take(flat[0], indices), axis=0, keepdims=True)
     return ops.transpose(_add_rows(ops.transpose(flat), indices))
 
 
@@ -110,6 +110,6 @@ def _add_rows(rows: Any, indices: Any) -> Any:
     # Adding as we go keeps memory near that of the output; 32 gathers at most keep the graph small.
     fan_in = indices.shape[0]
     step = math.ceil(fan_in / 32)
-    groups = (ops.take(rows, indices[i : i + step], axis=0) for i in range(0, fan_in, step))
+    groups = (_xla.take(rows, indices[i : i + step]) for i in range(0, fan_in, step))
     sums = (ops.sum(group, axis=0) for group in groups)
     return sum(sums, next(sums))

@@ -81,7 +81,8 @@ class BRPClassifier(keras.Model):
                 "`center_surround` must be two widths, the smaller first. "
                 f"Received: center_surround={center_surround}"
             )
-        self.image_shape = tuple(positive_int("image_shape", side) for side in image_shape)
+        height, width, channels = (positive_int("image_shape", side) for side in image_shape)
+        self.image_shape = (height, width, channels)
         self.class_names = _class_names(num_classes, class_names)
         self.num_classes = len(self.class_names)
         self.units = positive_int("units", units)
@@ -100,7 +101,8 @@ class BRPClassifier(keras.Model):
             dtype="float32",
             name="readout",
         )
-        self.build((None, *self.image_shape))
+        # A call builds the model, and `export` refuses one that was never called.
+        self(keras.Input(self.image_shape))
 
     @classmethod
     def from_preset(cls, name: str, **overrides: Any) -> "BRPClassifier":
