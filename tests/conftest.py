@@ -26,3 +26,36 @@ def private_engine_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three weaves at 128 px, which look alike at 32 px: 10 train and 4 test photos of each."""
+    from keras_onn.data.synthetic import draw_weaves
+
+    folder = tmp_path_factory.mktemp("data") / "photos"
+    draw_weaves(folder, train=10, test=4, side=128)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(photos, tmp_path_factory):
+    import keras_onn
+    from tests.helpers import tiny_backbone
+
+    out = tmp_path_factory.mktemp("runs") / "run"
+    return keras_onn.train(photos, out, backbone=tiny_backbone(), base_size=64, verbose=False)
+
+
+@pytest.fixture(scope="session")
+def marks(tmp_path_factory):
+    """A run on small marks that lie anywhere, and the test files with their marks' corners."""
+    import keras_onn
+    from tests.helpers import draw_marks, tiny_backbone
+
+    folder = tmp_path_factory.mktemp("marks")
+    kinds = [["bars"], ["lines"], ["dots"]]
+    draw_marks(folder / "data/train", kinds * 40)
+    test = draw_marks(folder / "data/test", kinds * 10, seed=1)
+    options = {"backbone": tiny_backbone(), "levels": 3, "base_size": 128, "verbose": False}
+    return keras_onn.train(folder / "data", folder / "run", **options), test

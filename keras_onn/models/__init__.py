@@ -1,0 +1,6 @@
+"""Whole classifiers and their presets."""
+
+from keras_onn.models.brp_classifier import BRPClassifier
+from keras_onn.models.onn import ONN
+
+__all__ = ["ONN", "BRPClassifier"]

@@ -46,14 +46,14 @@ def check_layer(make, inputs, folder):
             error = ops.mean(ops.abs(ops.cast(value, "float32") - exact))
             assert float(error) <= 0.03 * float(ops.mean(ops.abs(exact)))
 
-    _check_training(layer, inputs, symbols)
-
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
         batches = tf.data.Dataset.from_tensors(tuple(tree.flatten(inputs)))
         mapped = batches.map(lambda *x: layer(tree.pack_sequence_as(inputs, x)))
         assert_same(next(iter(mapped)), expected)
+
+    _check_training(layer, inputs, symbols)
 
 
 def _check_training(layer, inputs, symbols):

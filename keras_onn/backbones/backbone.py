@@ -1,0 +1,45 @@
+import hashlib
+import json
+import re
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from keras_onn.backbones.graph import Tensor
+
+
+@keras.saving.register_keras_serializable(package="keras_onn")
+class Backbone(keras.Model):
+    """A Functional model with crops of 0..255 pixels in, and one vector out.
+
+    Make one with `build_backbone`. Models that are given the same `Backbone` share its weights.
+    """
+
+    def __init__(
+        self, inputs: Tensor, outputs: Tensor, name: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
+        vector = self.outputs[0]
+        pools = [layer for layer in self.layers if isinstance(layer, layers.GlobalAveragePooling2D)]
+        # A backbone that pools nowhere has no map, and its vector stands in for one.
+        cells = pools[-1].input if pools else ops.expand_dims(ops.expand_dims(vector, 1), 1)
+        self.crop_size = tuple(self.inputs[0].shape[1:3])
+        self.width = vector.shape[1]
+        self.map_shape = tuple(cells.shape[1:])
+        # A bound method is not tracked, so the weights are listed and saved once.
+        self._read = keras.Model(self.inputs[0], [vector, cells]).__call__
+
+    def read(self, crops: Tensor) -> list[Tensor]:
+        """Each crop's vector, and the feature map from which it was pooled."""
+        return self._read(crops, training=False)
+
+    def fingerprint(self) -> str:
+        """A hash of all that decides the outputs: the architecture and the weights."""
+        config = json.dumps(self.get_config(), default=str)
+        # Keras numbers its layers and tensors by how many the process has made.
+        config = re.sub(r'_\d+"|"shared_object_id": \d+(, )?|"trainable": \w+', "", config)
+        digest = hashlib.sha256(re.sub(r"[^\w.-]", "", config).encode())
+        for weight in self.weights:
+            digest.update(ops.convert_to_numpy(weight).tobytes())
+        return digest.hexdigest()[:32]

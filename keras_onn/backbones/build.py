@@ -1,0 +1,145 @@
+"""Any keras.applications name, or a user's own model, as a `Backbone`."""
+
+import difflib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from keras_onn.backbones import timm
+from keras_onn.backbones.backbone import Backbone
+from keras_onn.backbones.graph import Tensor, copied, rewire
+from keras_onn.files import StrPath
+from keras_onn.geometry import Size, SizeLike, as_size
+
+APPLICATIONS = sorted(name for name in dir(keras.applications) if name[0].isupper())
+
+
+def build_backbone(
+    source: StrPath | keras.Model,
+    weights: StrPath | None = "pretrained",
+    crop_size: SizeLike | None = None,
+    feature_layer: str | None = None,
+) -> Backbone:
+    """Makes a model with crops of 0..255 pixels in, and one vector out.
+
+    Args:
+        source: A keras.applications name, in any letter case. Or a Keras model, or its `.keras`
+            file, that takes 0..255 pixels: it is copied, less a final softmax or sigmoid layer.
+        weights: For a name: `"pretrained"` (our pinned timm weights where there are any, else
+            Keras's), `"imagenet"` (Keras's), `"timm/NAME"` on Hugging Face, a timm `.safetensors`
+            file, a Keras weights file, or `None` for random weights.
+        crop_size: The input size. By default a model's own, or 224.
+        feature_layer: The name of the layer to read. A feature map is averaged.
+
+    Example:
+
+    >>> build_backbone("MobileNetV3Small", weights=None, crop_size=64).output_shape
+    (None, 576)
+    """
+    size = None if crop_size is None else as_size(crop_size, "crop_size")
+    if isinstance(source, Backbone) and size in (None, source.crop_size) and not feature_layer:
+        return source
+    if isinstance(source, keras.Model):
+        model = _copy(source, size)
+    elif os.fspath(source).endswith(".keras"):
+        model = _copy(keras.saving.load_model(Path(source).absolute(), compile=False), size)
+    else:
+        with_top = feature_layer in ("fc1", "fc2")  # VGG's hidden layers belong to its top.
+        model = _application(application_name(str(source)), weights, size or (224, 224), with_top)
+
+    features = model.get_layer(feature_layer).output if feature_layer else _last_hidden(model)
+    if len(features.shape) == 4:
+        features = layers.GlobalAveragePooling2D(name="view_features")(features)
+    if len(features.shape) != 2:
+        raise ValueError(f"A backbone must give a vector or a feature map, not {features.shape}.")
+    return Backbone(model.inputs[0], features, name="backbone")
+
+
+def application_name(name: str) -> str:
+    by_key = {known.lower(): known for known in APPLICATIONS}
+    key = re.sub(r"[-_ ]", "", name).lower()
+    if key not in by_key:
+        close = [by_key[match] for match in difflib.get_close_matches(key, by_key)]
+        raise ValueError(
+            f"Unknown backbone {name!r}. Use a `.keras` file or a keras.applications name, such as "
+            + ", ".join(close or timm.CHECKPOINTS)
+        )
+    return by_key[key]
+
+
+def _application(name: str, weights: StrPath | None, size: Size, with_top: bool) -> keras.Model:
+    source = None if weights is None else os.fspath(weights)
+    if source == "pretrained":
+        source = timm.CHECKPOINTS[name].repo if name in timm.CHECKPOINTS else "imagenet"
+
+    def make(weights: str | None) -> keras.Model:
+        constructor = getattr(keras.applications, name)
+        return constructor(include_top=with_top, weights=weights, input_shape=(*size, 3))
+
+    if source and (source.startswith("timm/") or source.endswith(".safetensors")):
+        return timm.convert(make(None), name, source)
+    if source not in (None, "imagenet") and not Path(source or "").is_file():
+        raise ValueError(
+            '`weights` must be "pretrained", "imagenet", "timm/NAME", None or an existing file. '
+            f"Received: weights={source!r}"
+        )
+    try:
+        model = make(source)
+    except Exception as error:
+        if "URL fetch failure" in str(error):  # Keras raises a bare `Exception` for it.
+            raise timm.download_error(f"Keras's ImageNet weights for {name}", error) from error
+        if source in (None, "imagenet"):
+            raise
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"{source} holds no weights for {name} without top: {cause}") from error
+    return rewire(model, preprocess=lambda pixels: _preprocess(name, pixels))
+
+
+def _preprocess(name: str, pixels: Tensor) -> Tensor:
+    """What the family's `preprocess_input` does, as layers that can be saved."""
+    if name.startswith(("MobileNetV3", "EfficientNet", "ConvNeXt")):
+        return pixels  # These do it themselves.
+    if name.startswith("DenseNet"):
+        return timm.standardize(pixels)
+    if re.fullmatch(r"(VGG|ResNet)\d+", name):
+        return layers.Rescaling(1.0, [-103.939, -116.779, -123.68])(ops.flip(pixels, axis=-1))
+    return layers.Rescaling(1 / 127.5, -1.0)(pixels)
+
+
+def _copy(model: keras.Model, size: Size | None) -> keras.Model:
+    """A copy, so that freezing or training ours leaves the user's model as it was."""
+    shape = getattr(model, "input_shape", (None, None, None, 3))
+    own = tuple(shape[1:3])
+    size = size or (own[0] or 224, own[-1] or 224)
+    if len(shape) != 4 or any(a not in (None, b) for a, b in zip(shape[1:], (*size, 3))):  # noqa: B905
+        raise ValueError(
+            f"The backbone must take crops of shape {(*size, 3)}, but its input is {shape}."
+        )
+
+    inputs = keras.Input((*size, 3))
+    if hasattr(model, "inputs"):
+        copy = keras.models.clone_model(model, inputs, clone_function=copied, recursive=True)
+    else:  # A subclassed model has no graph to look into.
+        copy = keras.Model(inputs, keras.models.clone_model(model)(inputs))
+    if model.built:
+        copy.set_weights(model.get_weights())
+    return copy
+
+
+def _last_hidden(model: keras.Model) -> Tensor:
+    """The model's output or, if that is a classifier's, what the classifier reads."""
+
+    def classifies(layer: Any) -> bool:
+        ends = (keras.activations.softmax, keras.activations.sigmoid)
+        return isinstance(layer, layers.Softmax) or getattr(layer, "activation", None) in ends
+
+    *others, last = model.layers
+    if not others or not classifies(last):
+        return model.outputs[0]
+    if not last.weights and isinstance(others[-1], layers.Dense):
+        last = others[-1]
+    return last.input

@@ -1,0 +1,170 @@
+"""timm's weights from Hugging Face, converted into the keras.applications architectures."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import layers
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from keras_onn.backbones.graph import Tensor, altered, rewire
+
+
+class Checkpoint(NamedTuple):
+    repo: str
+    revision: str
+    licence: str
+
+
+CHECKPOINTS = {
+    "MobileNetV3Small": Checkpoint(
+        "timm/mobilenetv3_small_100.lamb_in1k",
+        "76b303ec28c466e9df37f4745dfb7aef20ab87ae",
+        "Apache-2.0",
+    ),
+    "MobileNetV3Large": Checkpoint(
+        "timm/mobilenetv3_large_100.ra_in1k",
+        "96f46a1c52932f27492dff66c72378eb99b443a7",
+        "Apache-2.0",
+    ),
+    "EfficientNetB0": Checkpoint(
+        "timm/efficientnet_b0.ra_in1k", "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a", "Apache-2.0"
+    ),
+    "ResNet50": Checkpoint(
+        "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", "Apache-2.0"
+    ),
+    "VGG16": Checkpoint(
+        "timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", "BSD-3-Clause"
+    ),
+    "ConvNeXtTiny": Checkpoint(
+        "timm/convnext_tiny.fb_in22k", "342f2588bb2ea79d793d0712c9be16ec6ae0149a", "Apache-2.0"
+    ),
+}
+
+
+def standardize(pixels: Tensor) -> Tensor:
+    """Subtracts ImageNet's mean from 0..255 pixels, and divides by its deviation."""
+    mean, deviation = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+    return layers.Rescaling((1 / 255 / deviation).tolist(), (-mean / deviation).tolist())(pixels)
+
+
+def download_error(what: str, cause: Exception) -> OSError:
+    return OSError(
+        f"Could not download {what} ({str(cause).splitlines()[0]}). Check the connection and try "
+        "again, or fetch the file on another machine and give its path as the weights."
+    )
+
+
+def fetch(source: str) -> str:
+    """A local file for `source`. A cached download is used without contacting anyone."""
+    if source.endswith(".safetensors"):
+        return source
+    import huggingface_hub  # Slow to import, and only needed here.
+
+    revision = next((c.revision for c in CHECKPOINTS.values() if c.repo == source), None)
+    cached = huggingface_hub.try_to_load_from_cache(source, "model.safetensors", revision=revision)
+    if isinstance(cached, str):
+        return cached
+    try:
+        return huggingface_hub.hf_hub_download(source, "model.safetensors", revision=revision)
+    except Exception as error:  # The client's errors share no base class.
+        url = huggingface_hub.hf_hub_url(source, "model.safetensors", revision=revision)
+        raise download_error(url, error) from error
+
+
+class _Modules:
+    """A checkpoint's modules in the order in which data flows through them."""
+
+    def __init__(self, source: str, name: str) -> None:
+        self.mismatch = f"{source} does not hold timm weights for {name}"
+        try:
+            tensors = load_file(Path(fetch(source)))
+        except SafetensorError as error:
+            raise ValueError(f"{self.mismatch}: {error}") from error
+        self.unused: dict[str, dict[str, np.ndarray]] = {}
+        for key in sorted(tensors, key=self._depth):
+            module, _, part = key.rpartition(".")
+            self.unused.setdefault(module, {})[part] = tensors[key]
+
+    @staticmethod
+    def _depth(key: str) -> list[Any]:
+        stem = key.startswith(("conv_stem", "conv1", "bn1", "stem"))
+        body = key.startswith(("blocks", "layer", "stages", "features"))
+        # Keras reaches a shortcut before the block's last convolution, which has the same shape.
+        parts = key.replace("downsample", "0").split(".")
+        return [not stem, not body, [part.zfill(3) if part.isdigit() else part for part in parts]]
+
+    def take(self, part: str, outputs: int, size: int) -> dict[str, np.ndarray]:
+        """The next module whose `part` has this many outputs and values."""
+        for module, tensors in self.unused.items():
+            if part in tensors and (len(tensors[part]), tensors[part].size) == (outputs, size):
+                return self.unused.pop(module)
+        raise ValueError(f"{self.mismatch} at this crop size: a layer has no match.")
+
+    def check_used(self) -> None:
+        heads = ("head", "classifier", "fc", "conv_head", "pre_logits")
+        if extra := [module for module in self.unused if not module.startswith(heads)]:
+            raise ValueError(f"{self.mismatch}: {extra[0]} has no place in it.")
+
+
+def convert(model: keras.Model, name: str, source: str) -> keras.Model:
+    """Rebuilds a keras.applications model with timm's padding, strides, epsilon and weights."""
+    if name not in CHECKPOINTS:
+        raise ValueError(f"timm weights convert for {', '.join(CHECKPOINTS)}, but not for {name}.")
+    modules = _Modules(source, name)
+
+    def call(layer: Any, x: Tensor) -> Tensor | None:
+        if isinstance(layer, layers.Rescaling | layers.Normalization | layers.ZeroPadding2D):
+            return None if layer.name == "pool1_pad" else x
+        if not getattr(layer, "weights", None):
+            return None
+        if layer.name == "predictions":
+            return x
+        channels = x.shape[-1]
+        if isinstance(layer, layers.BatchNormalization):
+            found = modules.take("running_mean", channels, channels)
+            layer = altered(layer, epsilon=1e-5)
+            values = [found[part] for part in ("weight", "bias", "running_mean", "running_var")]
+        elif isinstance(layer, layers.LayerNormalization):
+            found = modules.take("weight", channels, channels)
+            if layer is model.layers[-1]:  # timm's ConvNeXt pools before its last normalisation.
+                x = layers.GlobalAveragePooling2D()(x)
+            layer, values = altered(layer, axis=-1), [found["weight"], found["bias"]]
+        elif type(layer).__name__ == "LayerScale":
+            layer, values = altered(layer), [modules.take("gamma", channels, channels)["gamma"]]
+        else:
+            return _linear(layer, x, modules)
+        x = layer(x)
+        layer.set_weights(values)
+        return x
+
+    converted = rewire(model, call, standardize)
+    modules.check_used()
+    return converted
+
+
+def _linear(layer: keras.Layer, x: Tensor, modules: _Modules) -> Tensor:
+    """A convolution or a dense layer."""
+    shape = tuple(layer.kernel.shape)
+    outputs = shape[-2] if isinstance(layer, layers.DepthwiseConv2D) else shape[-1]
+    found = modules.take("weight", outputs, int(np.prod(shape)))
+    changes: dict[str, Any] = {"use_bias": "bias" in found}
+    if not isinstance(layer, layers.Dense):
+        # timm's ResNet strides in a block's 3 x 3 convolution; Keras's in the 1 x 1 before it.
+        moved = re.fullmatch(r"conv[345]_block1_([12])_conv", layer.name)
+        stride = int(moved[1]) if moved else layer.strides[0]
+        pads = stride == 2 and shape[0] in (3, 5, 7)
+        if pads:  # PyTorch pads both sides alike.
+            x = layers.ZeroPadding2D(shape[0] // 2)(x)
+        changes |= {"strides": stride, "padding": "valid" if pads else layer.padding}
+    if getattr(layer, "groups", 1) > 1:  # The same sums, many times faster on a CPU.
+        layer = layers.DepthwiseConv2D(shape[:2], name=layer.name)
+    layer = altered(layer, **changes)
+    x = layer(x)
+    weight = found["weight"]
+    weight = weight.transpose(2, 3, 1, 0) if weight.ndim == 4 else weight.T
+    layer.set_weights([weight.reshape(layer.kernel.shape), found.get("bias")][: len(layer.weights)])
+    return x

@@ -1,0 +1,66 @@
+"""Antialiased resizing from ops that run on every backend, under XLA and in LiteRT.
+
+The filter is Pillow's bilinear one. Each block of output rows depends on one narrow band of input
+rows, so a resize is a gather and a batch of small matrix products, linear in the image's size.
+"""
+
+import math
+from typing import Any
+
+from keras import ops
+
+from keras_onn.geometry import WHOLE, Size
+
+__all__ = ["resample", "shrink"]
+
+Tensor = Any
+BLOCK = 16
+
+
+def resample(images: Tensor, size: Any, box: Any = WHOLE) -> Tensor:
+    """Resizes `box` of `(batch, height, width, channels)` images to `size`, in float32.
+
+    `box` is (left, top, right, bottom) within [0, 1]; it and `size` may hold tensors.
+    """
+    images = _resample_rows(images, size[0], box[1], box[3])
+    images = _resample_rows(ops.swapaxes(images, 1, 2), size[1], box[0], box[2])
+    return ops.swapaxes(images, 1, 2)
+
+
+def shrink(images: Tensor, limit: Size) -> Tensor:
+    """Squashes each axis that is longer than `limit`, as the readers of image files do."""
+    height, width = ops.shape(images)[1:3]
+    if isinstance(height, int) and isinstance(width, int):
+        size = min(height, limit[0]), min(width, limit[1])
+        return ops.cast(images, "float32") if size == (height, width) else resample(images, size)
+    return ops.cond(
+        ops.logical_or(height > limit[0], width > limit[1]),
+        lambda: resample(images, (ops.minimum(height, limit[0]), ops.minimum(width, limit[1]))),
+        lambda: ops.cast(images, "float32"),
+    )
+
+
+def _resample_rows(images: Tensor, count: Any, start: Any, stop: Any) -> Tensor:
+    _, length, width, channels = ops.shape(images)
+    blocks = (count + BLOCK - 1) // BLOCK
+    rows, wanted = ops.cast(length, "float32"), ops.cast(count, "float32")
+    # The band is sized for the whole image, so that its shape does not depend on the box.
+    if isinstance(length, int) and isinstance(count, int):
+        band = math.ceil((BLOCK + 1) * length / count) + 4
+    else:
+        band = ops.cast(ops.ceil((BLOCK + 1) * rows / wanted), "int32") + 4
+
+    step = (stop - start) * rows / wanted
+    reach = ops.maximum(step, 1.0)
+    targets = ops.minimum(ops.cast(ops.arange(blocks * BLOCK), "float32"), wanted - 1)
+    centres = ops.reshape(start * rows + (targets + 0.5) * step, (-1, BLOCK, 1))
+    sources = ops.floor(centres[:, :1] - reach) + ops.cast(ops.arange(band), "float32")
+    inside = ops.clip(sources, 0.0, rows - 1)
+    weights = ops.relu(1 - ops.abs(sources + 0.5 - centres) / reach)
+    weights = ops.where(ops.equal(sources, inside), weights, 0.0)
+    weights /= ops.sum(weights, axis=-1, keepdims=True)
+
+    flat = ops.reshape(images, (-1, length, width * channels))
+    bands = ops.cast(ops.take(flat, ops.cast(inside[:, 0], "int32"), axis=1), "float32")
+    resized = ops.matmul(weights[None], bands)
+    return ops.reshape(resized, (-1, blocks * BLOCK, width, channels))[:, :count]

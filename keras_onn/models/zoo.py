@@ -1,0 +1,20 @@
+"""All presets side by side, with what `benchmarks/presets.py` measured."""
+
+import json
+from importlib import resources
+from typing import Any
+
+from keras_onn.backbones.timm import CHECKPOINTS
+from keras_onn.models.brp_presets import BRP_PRESETS
+from keras_onn.models.onn_presets import ONN_PRESETS
+
+
+def describe_presets() -> tuple[list[dict[str, Any]], str]:
+    """A row for each preset, and a caption that says how the figures were measured."""
+    measured = json.loads(resources.files(__package__).joinpath("measured.json").read_bytes())
+    rows = []
+    for name, preset in (ONN_PRESETS | BRP_PRESETS).items():
+        licence = CHECKPOINTS[preset.backbone].licence if name in ONN_PRESETS else ""
+        row = {"Preset": name, "What": preset.description, "Weights' licence": licence}
+        rows.append(row | measured["presets"].get(name, {}))
+    return rows, measured["caption"]

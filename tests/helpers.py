@@ -1,0 +1,51 @@
+import keras
+import numpy as np
+from keras import layers
+from PIL import Image
+
+
+def tiny_backbone(size=32, dropout=0.0):
+    """Random zero-mean filters, which respond to texture and not to colour."""
+    inputs = keras.Input((size, size, 3))
+    convolution = layers.Conv2D(24, 3, activation="relu", name="edges")
+    x = convolution(layers.Rescaling(1 / 64)(inputs))
+    kernel = np.random.default_rng(0).normal(size=(3, 3, 3, 24))
+    convolution.set_weights([kernel - kernel.mean(axis=(0, 1)), np.full(24, 0.05)])
+    x = layers.AveragePooling2D(3, name="cells")(layers.Dropout(dropout)(x))
+    return keras.Model(inputs, layers.GlobalAveragePooling2D()(x))
+
+
+def random_images(*shape):
+    return np.random.default_rng(0).integers(256, size=shape, dtype="uint8")
+
+
+def pillow_resize(image, size):
+    """Pillow's antialiased resize to (height, width), a channel at a time in floating point."""
+    planes = [Image.fromarray(plane.astype("float32")) for plane in image.transpose(2, 0, 1)]
+    return np.stack([p.resize(size[::-1], Image.Resampling.BILINEAR) for p in planes], axis=-1)
+
+
+def as_numpy(tensor):
+    return keras.ops.convert_to_numpy(tensor)
+
+
+def draw_marks(folder, labels, seed=0, side=128):
+    """Noisy grey images, each with an 12 px patch of every texture in its labels, anywhere.
+
+    The textures are one pixel fine, so a thumbnail shows nothing. Returns paths and patch corners.
+    """
+    rng = np.random.default_rng(seed)
+    y, x = np.indices((12, 12))
+    textures = {"bars": x % 2, "lines": y % 2, "dots": (x + y) % 2}
+    drawn = []
+    for number, names in enumerate(labels):
+        pixels = rng.normal(128, 6, (side, side))
+        corners = rng.integers(side - 12, size=(3, 2))
+        for name, (top, left) in zip(names, corners, strict=False):
+            if name in textures:
+                pixels[top : top + 12, left : left + 12] = 68 + 120 * textures[name]
+        path = folder / ("+".join(names) or "none") / f"{number:04}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype("uint8")).save(path)
+        drawn.append((path, corners[0]))
+    return drawn
