@@ -1,0 +1,66 @@
+"""Zoom classifiers (ONN) and binary random projections (BRP) for Keras.
+
+Layers and models run on every Keras backend. The other names need TensorFlow, and load on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from keras_onn import layers
+from keras_onn.backbones import build_backbone
+from keras_onn.models import ONN, BRPClassifier
+
+if TYPE_CHECKING:
+    from keras_onn import data, training
+    from keras_onn.inference.evaluation import evaluate
+    from keras_onn.inference.predictor import Prediction, Predictor
+    from keras_onn.inference.search import Finding, search
+    from keras_onn.report.pictures import draw_findings, explain
+    from keras_onn.runs import Run
+    from keras_onn.serving import export
+    from keras_onn.training import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "ONN",
+    "BRPClassifier",
+    "Finding",
+    "Prediction",
+    "Predictor",
+    "Run",
+    "build_backbone",
+    "data",
+    "draw_findings",
+    "evaluate",
+    "explain",
+    "export",
+    "layers",
+    "search",
+    "train",
+    "training",
+]
+
+_HOMES = {
+    "Finding": "inference.search",
+    "Prediction": "inference.predictor",
+    "Predictor": "inference.predictor",
+    "Run": "runs",
+    "draw_findings": "report.pictures",
+    "evaluate": "inference.evaluation",
+    "explain": "report.pictures",
+    "export": "serving",
+    "search": "inference.search",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"keras_onn.{_HOMES[name]}"), name)
+    if name in ("data", "training"):
+        return importlib.import_module(f"keras_onn.{name}")
+    raise AttributeError(f"module 'keras_onn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Running trained models: the engine, prediction, search and scores."""

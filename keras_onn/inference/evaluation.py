@@ -1,0 +1,126 @@
+"""Scoring a model on labelled files."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from keras_onn.data.collection import collect
+from keras_onn.data.images import read_image
+from keras_onn.data.listing import count, some
+from keras_onn.data.noise import add_noise
+from keras_onn.data.records import Record
+from keras_onn.files import StrPath
+from keras_onn.inference.looking import WholeLook
+from keras_onn.inference.metrics import Outcomes, score
+from keras_onn.inference.predictor import BATCH, Passes, Predictor
+from keras_onn.parallel import batched, ordered_map, progress
+from keras_onn.runs import Run
+
+__all__ = ["evaluate", "judge"]
+
+Noise = tuple[str, float]  # kind, intensity
+
+
+def evaluate(
+    run: StrPath | Run,
+    data: Any = None,
+    *,
+    passes: Passes = None,
+    noise: Noise | None = None,
+    engine: str = "auto",
+) -> dict[str, Any]:
+    """Scores a run on its own test split, or on other labelled data.
+
+    Args:
+        run: The run folder.
+        data: Any source that `train` takes. Its test split is used, or else its validation split,
+            or else all of it. Images that the run was fitted on are left out.
+        passes: A fixed number of views, or `"all"`, in place of early exit.
+        noise: `(kind, intensity)` to add to each image; see `keras_onn.data.add_noise`.
+        engine: As for `Predictor`.
+
+    Returns:
+        The scores (`top1`, `top5`, `balanced`, `recall`, `passes`, `images`; or for several labels
+        `map` and `exact`), with `split`, `notes`, and the `skipped` files.
+
+    Example:
+
+    >>> scores = keras_onn.evaluate("run")
+    >>> scores["split"], scores["top1"] > 0.9
+    ('test', True)
+    """
+    run = run if isinstance(run, Run) else Run(run)
+    predictor = Predictor(run, engine)
+    if data is None:
+        records = [record for record in run.records if record.split == "test"]
+        if records:
+            scores = judge(predictor, records, passes, noise).scores
+            return scores | {"split": "test", "notes": [], "skipped": []}
+        if passes or noise:
+            raise ValueError(f"{run.folder} has no test split. Give labelled data to evaluate on.")
+        stored = run.metrics
+        note = "The run has no test split, so these are the figures that training reported."
+        return stored["models"][-1] | {"split": stored["split"], "notes": [note], "skipped": []}
+
+    with tempfile.TemporaryDirectory() as spool:
+        collection = collect(data, Path(spool), for_training=False)
+        records, notes = _fair(collection.records, run, predictor)
+        scores = judge(predictor, records, passes, noise).scores
+    return scores | {
+        "split": "given",
+        "notes": collection.notes + notes,
+        "skipped": collection.skipped,
+    }
+
+
+def _fair(records: list[Record], run: Run, predictor: Predictor) -> tuple[list[Record], list[str]]:
+    """The records that say something about the model, and notes on the others."""
+    notes = []
+    if not predictor.multi_label and any(len(record.labels) != 1 for record in records):
+        raise ValueError("The data has several labels an image, but the model gives one.")
+    if unknown := {label for r in records for label in r.labels} - set(predictor.class_names):
+        known = [record for record in records if unknown.isdisjoint(record.labels)]
+        left_out = count(len(records) - len(known), "image")
+        notes.append(f"Left out {left_out} of classes that training never saw: {some(unknown)}.")
+        records = known
+    fitted = {record.digest for record in run.records if record.split != "test"}
+    fresh = [record for record in records if record.digest not in fitted]
+    if len(fresh) < len(records):
+        notes.append(
+            f"Left out {count(len(records) - len(fresh), 'image')} that the run was fitted on."
+        )
+    if not fresh:
+        raise ValueError(" ".join(["There is nothing to evaluate on.", *notes]))
+    return fresh, notes
+
+
+def judge(
+    predictor: Predictor,
+    records: Sequence[Record],
+    passes: Passes = None,
+    noise: Noise | None = None,
+) -> Outcomes:
+    """Predicts the records as `Predictor` does, and scores the answers."""
+    look, fixed = predictor.look, predictor.count(passes)
+
+    def disturb(pixels: np.ndarray, seed: int) -> np.ndarray:
+        return np.asarray(add_noise(pixels, *noise, seed=seed)) if noise else pixels
+
+    def answer(batch: list[tuple[int, Record]]) -> Iterator[tuple[Record, np.ndarray, int]]:
+        images = {n: read_image(record.path, look.max_size) for n, record in batch}
+        if isinstance(look, WholeLook):
+            answers = look.answer(np.stack([disturb(look.pixels(images[n]), n) for n in images]))
+        else:
+            if noise:  # Views are cut from 8-bit photos, so here the noise is clipped.
+                noisy = {n: disturb(np.asarray(images[n]), n).clip(0, 255) for n in images}
+                images = {n: Image.fromarray(noisy[n].round().astype("uint8")) for n in noisy}
+            answers = look(list(images.values()), fixed)
+        return zip((record for _, record in batch), *answers, strict=True)
+
+    rows = (row for part in ordered_map(answer, batched(enumerate(records), BATCH)) for row in part)
+    shown = progress(rows, "Scoring", len(records))
+    return score(shown, predictor.class_names, predictor.multi_label)

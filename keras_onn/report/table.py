@@ -1,0 +1,52 @@
+"""The summary that `train` and `evaluate` print."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from keras_onn.data.listing import count
+
+COLUMNS = {"top1": "Top-1", "top5": "Top-5", "balanced": "Balanced", "map": "mAP", "exact": "Exact"}
+SPLITS = {
+    "test": "Test split: {images}, held out from all fitting and choosing",
+    "val": (
+        "Validation split: {images}. These figures come from before the final refit on it, but it "
+        "chose the model, so they are optimistic. Add a test split for held-out figures"
+    ),
+    "given": "Given data: {images} that the run was not fitted on",
+}
+MOST_SKIPPED = 10
+
+
+def split_caption(split: str, images: int) -> str:
+    return SPLITS[split].format(images=count(images, "image"))
+
+
+def worst_classes(scores: dict[str, Any]) -> list[tuple[str, float]]:
+    """Classes by rising recall or, for several labels, by rising average precision."""
+    by_class = scores.get("recall") or scores.get("average_precision") or {}
+    return sorted(by_class.items(), key=lambda item: item[1])
+
+
+def summary(
+    models: Sequence[dict[str, Any]],
+    split: str,
+    notes: Sequence[str],
+    skipped: Sequence[Sequence[str]],
+    **_: Any,
+) -> str:
+    """A row for each of `models`. The last is ours, and its weakest classes follow."""
+    ours = models[-1]
+    columns = [column for column in COLUMNS if column in ours]
+    rows = [[m["name"], *(100 * m[column] for column in columns), m["passes"]] for m in models]
+    table = tabulate(rows, ["", *(COLUMNS[column] for column in columns), "Passes"], floatfmt=".1f")
+    lines = [split_caption(split, ours["images"]) + ".", "", table, ""]
+    if worst := [f"{name} {value:.0%}" for name, value in worst_classes(ours)[:5] if value < 1]:
+        measure = "recall" if "recall" in ours else "average precision"
+        lines.append(f"Worst {measure}: {', '.join(worst)}.")
+    lines += notes
+    if skipped:
+        lines.append(f"Skipped {count(len(skipped), 'unreadable file')}:")
+        lines += [f"  {path}: {reason}" for path, reason in skipped[:MOST_SKIPPED]]
+    return "\n".join(lines).rstrip()

@@ -1,0 +1,156 @@
+"""The run folder: what it holds, its format version, and who may write to it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+
+from keras_onn.data.records import Record
+from keras_onn.files import StrPath, atomic, write_json
+from keras_onn.models import ONN, BRPClassifier
+
+__all__ = ["FORMAT_VERSION", "Classifier", "Run", "load_classifier"]
+
+FORMAT_VERSION = 1
+Classifier = ONN | BRPClassifier
+
+
+class Run:
+    """The folder that `train` writes. It is finished once it holds `settings.json`.
+
+    Example:
+
+    >>> run = keras_onn.Run("run")
+    >>> run.settings["format_version"], run.load_model().class_names
+    (1, ['checked', 'ribbed', 'striped'])
+    """
+
+    def __init__(self, folder: StrPath) -> None:
+        self.folder = Path(folder).expanduser()
+        self.cache = self.folder / "cache"
+
+    @property
+    def is_finished(self) -> bool:
+        settings = self.folder / "settings.json"
+        return settings.is_file() and b'"format_version"' in settings.read_bytes()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How the run was made."""
+        if not (self.folder / "settings.json").is_file():
+            hint = " Run the same `train` command again to finish it." * self._is_started()
+            raise FileNotFoundError(f"{self.folder} is not a finished run.{hint}")
+        settings = self._read("settings.json")
+        version = settings.get("format_version") if isinstance(settings, dict) else None
+        if not isinstance(version, int):
+            raise ValueError(f"{self.folder / 'settings.json'} is damaged: no format version.")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"{self.folder} has format version {version}, but this keras_onn reads up to "
+                f"{FORMAT_VERSION}. Upgrade keras_onn."
+            )
+        return settings
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The figures behind the table and the report."""
+        return self._read("metrics.json")
+
+    @property
+    def records(self) -> list[Record]:
+        """Every image, with its split."""
+        try:
+            return [Record(**r | {"labels": tuple(r["labels"])}) for r in self._read("split.json")]
+        except (TypeError, KeyError) as error:
+            raise ValueError(f"{self.folder / 'split.json'} is damaged: {error}") from error
+
+    def load_model(self) -> Classifier:
+        """The trained model."""
+        _ = self.settings  # Refuses an unfinished run, or a newer format.
+        return load_classifier(self.folder / "model.keras")
+
+    @contextmanager
+    def writing(self, overwrite: bool) -> Iterator[None]:
+        """Holds the run for one training. The lock dies with its process."""
+        self._check_free(overwrite)
+        self.cache.mkdir(parents=True, exist_ok=True)
+        (self.cache / "README.txt").write_text("keras_onn's work in progress. Safe to delete.\n")
+        lock = filelock.FileLock(self.cache / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise OSError(f"Another training is writing to {self.folder}.") from None
+        try:
+            self._check_free(overwrite)
+            for leftover in [*self.folder.glob(".draft-*"), *self.cache.glob(".draft-*")]:
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def finish(
+        self,
+        model: Classifier,
+        settings: dict[str, Any],
+        records: Sequence[Record],
+        metrics: dict[str, Any],
+        report: str,
+    ) -> None:
+        """Writes everything in full before it replaces anything, and `settings.json` last."""
+        staged = self.cache / "finished"
+        with atomic(staged / "model.keras") as draft:
+            model.save(draft)
+        with atomic(staged / "report.html") as draft:
+            draft.write_text(report, encoding="utf-8", errors="backslashreplace")
+        write_json(staged / "split.json", [asdict(record) for record in records])
+        write_json(staged / "metrics.json", metrics)
+        write_json(staged / "settings.json", {"format_version": FORMAT_VERSION, **settings})
+        (self.folder / "settings.json").unlink(missing_ok=True)
+        for name in ("model.keras", "report.html", "split.json", "metrics.json", "settings.json"):
+            (staged / name).replace(self.folder / name)
+
+    def _is_started(self) -> bool:
+        return (self.cache / "README.txt").exists()
+
+    def _check_free(self, overwrite: bool) -> None:
+        if self.is_finished:
+            if not overwrite:
+                raise FileExistsError(
+                    f"{self.folder} holds a finished run. Use --overwrite to replace it."
+                )
+        elif self.folder.is_file() or (
+            not self._is_started() and any(path.is_file() for path in self.folder.rglob("[!.]*"))
+        ):
+            raise FileExistsError(f"{self.folder} holds other files. Choose a new or empty folder.")
+
+    def _read(self, name: str) -> Any:
+        try:
+            return json.loads((self.folder / name).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{self.folder / name} is damaged: {error}") from error
+
+
+def load_classifier(source: StrPath | Run | Classifier) -> Classifier:
+    """Opens a run folder or a `.keras` file without running any code in it. A model passes."""
+    if isinstance(source, ONN | BRPClassifier):
+        return source
+    if isinstance(source, Run):
+        return source.load_model()
+    path = Path(source).absolute()
+    if path.suffix != ".keras" or path.is_dir():
+        return Run(source).load_model()
+    if not path.is_file():
+        raise FileNotFoundError(f"{source} is missing.")
+    try:
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # A damaged archive fails in zipfile, json, h5py or Keras.
+        cause = str(error).strip().splitlines()[-1][-300:]
+        raise ValueError(f"{source} is damaged, or needs code to load: {cause}") from error
+    if not isinstance(model, ONN | BRPClassifier):
+        raise ValueError(f"{source} holds a {type(model).__name__}, not an ONN or a BRPClassifier.")
+    return model

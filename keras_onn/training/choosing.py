@@ -1,0 +1,103 @@
+"""Fitting the candidates, and choosing among them on validation data."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from keras_onn.data.collection import Collection
+from keras_onn.geometry import Geometry
+from keras_onn.models import ONN
+from keras_onn.training.candidates import Candidate, Sample
+from keras_onn.training.cluster import Cluster
+from keras_onn.training.evidence import solve_evidence
+from keras_onn.training.features import Features
+from keras_onn.training.heads import solve_head
+
+logger = logging.getLogger("keras_onn")
+
+PASS_PRICE = 0.001  # Log loss that a doubling of the passes must save; it only breaks near ties.
+POOLED = {
+    "context": "Zoom, whole image beside the mean",
+    "mean": "Zoom, mean of the features",
+    "per_view": "Zoom, mean of the views' answers",
+}
+
+
+@dataclass
+class Contest:
+    """The candidates on one backbone.
+
+    Attributes:
+        plain: The backbone on the whole image.
+        crops: The backbone on each centre crop.
+        zooms: The heads on several views.
+    """
+
+    plain: Candidate
+    crops: list[Candidate] = field(default_factory=list)
+    zooms: list[Candidate] = field(default_factory=list)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [self.plain, *self.crops, *self.zooms]
+
+    @property
+    def rivals(self) -> list[Candidate]:
+        """The plain backbone, and the centre crop with the best zoom."""
+        return [self.plain, *([best_of(self.crops)] if self.crops else [])]
+
+
+def best_of(candidates: list[Candidate]) -> Candidate:
+    return min(candidates, key=lambda c: c.loss + PASS_PRICE * math.log2(c.model.passes))
+
+
+def hold_contest(
+    model: ONN, data: Collection, cache: Path, engine: str, cluster: Cluster, try_grid: bool
+) -> Contest:
+    """Solves every head on `model`'s frozen backbone and views, and on the grid if that sees more."""
+    train, val = data.split("train"), data.split("val")
+
+    def cached(model: ONN) -> tuple[Features, Sample]:
+        features = Features(model, cache)
+        features.add(train + val, engine, cluster)
+        return features, Sample.of(features, val)
+
+    features, sample = cached(model)
+    logger.info("Solving the heads.")
+    contest = Contest(solve_head("Plain backbone", features, train, sample, views=[0]))
+    if model.passes == 1:
+        return contest
+    for pooling, name in POOLED.items():
+        contest.zooms.append(solve_head(name, features, train, sample, pooling))
+
+    # The centre crops are rivals whatever the focal points; usually they are among the views.
+    centred = Geometry.of(model.geometry.sizes, [(0.5, 0.5)]).views[1:]
+    centre_features, centre_sample = features, sample
+    if not set(centred) <= set(model.geometry.views):
+        centre_features, centre_sample = cached(model.replace(focal_points=[(0.5, 0.5)]))
+    for view in centred:
+        zoom = model.geometry.sizes[view.level][0] / model.geometry.crop_size[0]
+        place = centre_features.model.geometry.views.index(view)
+        name = f"Centre crop, zoom {zoom:.2f}"
+        contest.crops.append(solve_head(name, centre_features, train, centre_sample, views=[place]))
+
+    if try_grid and not _covers(model.geometry):
+        logger.info("The focal points leave part of the finest level unseen. Trying a grid too.")
+        features, sample = cached(model.replace(focal_points="grid"))
+        contest.zooms.append(solve_head("Grid, mean of the features", features, train, sample))
+    name = "Grid" if features.model.is_grid else "Zoom"
+    contest.zooms.append(solve_evidence(f"{name}, strongest evidence", features, train, sample))
+    return contest
+
+
+def _covers(geometry: Geometry) -> bool:
+    """Whether the views of the finest level leave none of it unseen."""
+    seen = np.zeros(geometry.base_size, bool)
+    height, width = geometry.crop_size
+    for level, top, left in geometry.views:
+        if level == len(geometry.sizes) - 1:
+            seen[top : top + height, left : left + width] = True
+    return bool(seen.all())

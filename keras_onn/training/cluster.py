@@ -1,0 +1,101 @@
+"""The devices and machines that share a training, through `tf.distribute`."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from keras_onn.parallel import batched
+
+__all__ = ["Cluster", "default_strategy"]
+
+T = TypeVar("T")
+
+
+@functools.cache  # A process can join a cluster only once.
+def default_strategy() -> tf.distribute.Strategy:
+    """Several machines if `TF_CONFIG` names them, else several GPUs if there are, else one."""
+    if tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec().jobs:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if len(tf.config.get_visible_devices("GPU")) > 1:
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()
+
+
+class Cluster:
+    """One worker's side of a strategy. Every worker must make the same calls in the same order.
+
+    Attributes:
+        workers: The number of processes.
+        rank: This one's place among them. Rank 0 writes the run.
+    """
+
+    def __init__(self, strategy: tf.distribute.Strategy | None = None) -> None:
+        self.strategy = strategy or tf.distribute.get_strategy()
+        self.devices = self.strategy.extended.worker_devices if self.is_distributed else ()
+        self.workers = self.strategy.num_replicas_in_sync // max(len(self.devices), 1)
+        self.rank = 0
+        if self.workers > 1:
+            resolver = self.strategy.cluster_resolver
+            after_chief = resolver.task_type != "chief" and "chief" in resolver.cluster_spec().jobs
+            self.rank = resolver.task_id + after_chief
+
+    @property
+    def is_distributed(self) -> bool:
+        return self.strategy.num_replicas_in_sync > 1
+
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """Every worker's `rows`, joined in the order of their ranks."""
+        if self.workers == 1:
+            return rows
+        local = len(self.devices)
+        shares = self.strategy.experimental_distribute_values_from_function(
+            lambda replica: tf.constant(
+                rows[:0] if replica.replica_id_in_sync_group % local else rows
+            )
+        )
+        return self.strategy.gather(shares, axis=0).numpy()
+
+    def any(self, flags: np.ndarray) -> np.ndarray:
+        """For each flag, whether any worker has it set."""
+        return self.gather(flags[None].astype("float32")).any(axis=0)
+
+    def map(
+        self, compute: Callable[[Sequence[T]], Iterable[np.ndarray]], items: Sequence[T]
+    ) -> Iterator[np.ndarray]:
+        """`compute(items)`, with each worker doing a share and receiving all, in order."""
+        if self.workers == 1:
+            yield from compute(items)
+            return
+        # Equal shares keep the workers in step; the last few items are done twice.
+        share = math.ceil(len(items) / self.workers)
+        mine = [items[min(n * self.workers + self.rank, len(items) - 1)] for n in range(share)]
+        remaining = len(items)
+        for rows in batched(compute(mine), 16):
+            everyone = self.gather(np.stack(rows)[None]).swapaxes(0, 1)
+            in_order = everyone.reshape(-1, *rows[0].shape)[:remaining]
+            remaining -= len(in_order)
+            yield from in_order
+
+    def device(self, turn: int) -> Any:
+        """A scope that places work on this worker's devices in turn."""
+        return tf.device(self.devices[turn % len(self.devices)] if self.devices else None)
+
+    def broadcast(self, content: bytes) -> bytes:
+        """The first worker's `content`, perhaps with a few zero bytes after it."""
+        if self.workers == 1:
+            return content
+        padded = b"" if self.rank else content + bytes(-len(content) % 4)
+        return self.gather(np.frombuffer(padded, "int32")).tobytes()
+
+    def distribute(self, rows: np.ndarray) -> Any:
+        """This worker's rows, divided equally among its devices."""
+        if not self.devices:
+            return tf.constant(rows)
+        parts = np.split(rows, len(self.devices))
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda replica: tf.constant(parts[replica.replica_id_in_sync_group % len(parts)])
+        )

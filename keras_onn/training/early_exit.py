@@ -1,0 +1,116 @@
+"""Learning, without the test split, in which order to read views and when to stop."""
+
+import itertools
+
+import numpy as np
+
+from keras_onn.inference.metrics import balancing_weights, log_loss
+from keras_onn.layers.gaze import NEVER
+from keras_onn.models import ONN
+from keras_onn.training.calibration import balanced_scale
+from keras_onn.training.candidates import Sample
+
+GREEDY_VIEWS = 8  # Past these, a validation split is too small to tell the views apart.
+THRESHOLDS = np.arange(0.3, 1, 0.025)
+# Stopping may give up this much of the expected balanced accuracy, and add this share to the error.
+MOST_REGRET, MOST_EXTRA_ERROR = 0.005, 0.1
+RARE = 0.25  # A class is rare below this share of the other classes' mean size.
+
+
+def fit_early_exit(model: ONN, sample: Sample, class_sizes: np.ndarray) -> list[dict[str, float]]:
+    """Sets the weights of `model.gaze`, and returns what each count of passes buys."""
+    if not model.stops_early or model.passes == 1:
+        return []
+    maps = sample.maps.astype("float32")
+    if not np.asarray(model.gaze.saliency).any():  # One order serves every image.
+        model.gaze.prior.assign(-np.argsort(_greedy_order(model, sample)))
+        maps = np.zeros((1, *model.backbone.map_shape), "float32")
+    if model.multi_label:  # A label that has not shown yet may be in the next view.
+        return []
+
+    stops = np.array(model.stops())
+    ranks = np.argsort(np.asarray(model.gaze.order(maps)), axis=1)
+    ranks = np.broadcast_to(ranks, sample.features.shape[:2])
+    logits = [
+        np.asarray(model.logits(sample.features, (ranks < n).astype("float32"))) for n in stops
+    ]
+    scales = [balanced_scale(rows, sample.targets) for rows in logits]
+    # With all views, the scale that the head was given stays.
+    scales[-1] = float(model.gaze.scales[-1])
+    model.gaze.scales.assign(np.interp(np.arange(model.passes) + 1, stops, scales))
+    answers = np.stack(
+        [model.gaze(rows, np.full(len(rows), n)) for rows, n in zip(logits, stops, strict=True)]
+    )
+
+    labels = sample.targets.argmax(axis=1)
+    thresholds = _thresholds(model, answers, labels, class_sizes)
+    model.gaze.thresholds.assign(thresholds[np.searchsorted(stops, np.arange(model.passes) + 1)])
+    ended, weights = _ends(answers, thresholds), balancing_weights(labels)
+    return [
+        {
+            "passes": int(stop),
+            "balanced": float((answers[n].argmax(axis=1) == labels) @ weights),
+            "stopped": float((ended <= n).mean()),
+        }
+        for n, stop in enumerate(stops)
+    ]
+
+
+def _greedy_order(model: ONN, sample: Sample) -> list[int]:
+    """Each next view is the one that most lowers the loss, given those before it."""
+    masks = np.eye(model.passes, dtype="float32")[:, None]
+    alone = np.stack([model.logits(sample.features, mask) for mask in masks], axis=1)
+
+    def loss(views: list[int]) -> float:
+        logits = alone[:, views]
+        averages = model.unifier.pooling != "per_view"
+        merged = logits.mean(axis=1) if averages else np.asarray(model.merger(logits))
+        if not model.multi_label:
+            merged = merged * balanced_scale(merged, sample.targets) / float(model.gaze.scales[-1])
+        return log_loss(np.asarray(model.gaze(merged)), sample.targets, model.multi_label)
+
+    order = [0] if model.unifier.pooling == "context" else []
+    rest = [view for view in range(model.passes) if view not in order]
+    while rest and len(order) < GREEDY_VIEWS:
+        order.append(min(rest, key=lambda view: loss([*order, view])))
+        rest.remove(order[-1])
+    return order + rest
+
+
+def _thresholds(
+    model: ONN, answers: np.ndarray, labels: np.ndarray, class_sizes: np.ndarray
+) -> np.ndarray:
+    """`(stops, classes)`: the thresholds that save the most passes at next to no cost.
+
+    One threshold holds up to a horizon, past which further views no longer help an unsure image.
+    The cost is measured with the probabilities from all views, which is far steadier on a small
+    validation split than counting mistakes is.
+    """
+    images, final, weights = np.arange(len(labels)), answers[-1], balancing_weights(labels)
+    allowed = min(MOST_REGRET, MOST_EXTRA_ERROR * (1 - final.max(axis=1)) @ weights)
+    is_rare = class_sizes < RARE * (class_sizes.sum() - class_sizes) / (len(class_sizes) - 1)
+    must_keep = is_rare[labels] & (final.argmax(axis=1) == labels)
+    # A class without weights means that nothing was found, which only all views can establish.
+    may_stop = np.asarray(model.unifier.logits.kernel).any(axis=0)
+    if (is_rare & (np.bincount(labels, minlength=len(is_rare)) == 0)).any():
+        may_stop &= is_rare  # Nothing shows that stopping for a common class would spare it.
+    stops = np.array(model.stops())
+    best, fewest = np.full((len(stops), model.num_classes), NEVER), np.inf
+    for threshold, horizon in itertools.product(
+        THRESHOLDS, stops if may_stop.all() else stops[-1:]
+    ):
+        thresholds = np.where(may_stop, threshold * (stops < horizon)[:, None], NEVER)
+        ends = _ends(answers, thresholds)
+        early = answers[ends, images].argmax(axis=1)
+        regret = (final.max(axis=1) - final[images, early]) @ weights
+        passes = stops[ends].mean()
+        if passes < fewest and regret <= allowed and (early == labels)[must_keep].all():
+            best, fewest = thresholds, passes
+    return best
+
+
+def _ends(answers: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """For each image, the first of the stops at which it is sure, or else the last."""
+    sure = (answers >= thresholds[:, None]).any(axis=2)
+    sure[-1] = True
+    return sure.argmax(axis=0)

@@ -1,0 +1,198 @@
+"""`train`: from a data source to a finished run."""
+
+import logging
+import os
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_onn.data.collection import Collection, collect
+from keras_onn.files import StrPath
+from keras_onn.geometry import FocalPoints, SizeLike
+from keras_onn.inference.evaluation import judge
+from keras_onn.inference.metrics import paired_gain
+from keras_onn.inference.predictor import Predictor
+from keras_onn.models import ONN
+from keras_onn.models.brp_presets import BRP_PRESETS
+from keras_onn.models.onn_presets import DEFAULT_PRESET, ONN_PRESETS
+from keras_onn.report.html import render_report
+from keras_onn.report.table import summary
+from keras_onn.runs import Run
+from keras_onn.training.brp import train_brp
+from keras_onn.training.candidates import Result
+from keras_onn.training.cluster import Cluster, default_strategy
+from keras_onn.training.zoom import ZoomTrainer
+
+__all__ = ["train"]
+
+logger = logging.getLogger("keras_onn")
+
+BASE_SIZES = (448, 1068)
+
+
+def train(
+    data: Any,
+    out: StrPath,
+    *,
+    preset: str = DEFAULT_PRESET,
+    backbone: StrPath | keras.Model | None = None,
+    weights: StrPath | None = "pretrained",
+    feature_layer: str | None = None,
+    levels: int | None = None,
+    crop_size: SizeLike | None = None,
+    base_size: SizeLike | None = None,
+    focal_points: FocalPoints = None,
+    unifier: str | None = None,
+    finetune_epochs: int | None = None,
+    engine: str = "auto",
+    strategy: tf.distribute.Strategy | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    verbose: bool = True,
+) -> Run:
+    """Fits a classifier to labelled images, compares it with its rivals, and writes a run folder.
+
+    If it is interrupted, the same call goes on from where it was, to the same result.
+
+    Args:
+        data: Class folders, with or without split folders; a CSV manifest; `"tfds:NAME"`; or a
+            `tf.data.Dataset` of `(image, label)`, or a dict of them by split.
+        out: The run folder.
+        preset: See `keras-onn presets`. The arguments below override it.
+        backbone, weights, feature_layer, levels, crop_size: As for `ONN`.
+        base_size: By default the photos' median short side, held within 448 to 1068.
+        focal_points: As for `ONN`. By default the paper's five or the grid, whichever does better.
+        unifier: `"dense"` or `"fold"` to train that by gradient. By default, the best linear head.
+        finetune_epochs: Epochs of focal point training. It is kept only if validation improves.
+        engine: As for `Predictor`.
+        strategy: A `tf.distribute` strategy. By default `TF_CONFIG`'s machines, or all GPUs.
+        seed: Seeds the validation split and all of training.
+        overwrite: Whether to replace a finished run. It stays whole until the new one is ready.
+        verbose: Whether to print the table at the end.
+
+    Example:
+
+    >>> run = keras_onn.train("photos", out="small", crop_size=32, base_size=64, verbose=False)
+    >>> run.metrics["models"][0]["name"]
+    'Plain backbone'
+    """
+    given = {
+        "backbone": backbone,
+        "feature_layer": feature_layer,
+        "levels": levels,
+        "crop_size": crop_size,
+        "base_size": base_size,
+        "focal_points": focal_points,
+        "unifier": unifier,
+        "finetune_epochs": finetune_epochs,
+    }
+    options = {name: value for name, value in given.items() if value is not None}
+    options |= {} if weights == "pretrained" else {"weights": weights}
+    _check(preset, options)
+
+    cluster = Cluster(strategy or default_strategy())
+    run = Run(out)
+    if cluster.rank:  # Workers may share a disk, so each of the others keeps a cache of its own.
+        run = Run(run.folder / f".worker-{cluster.rank}")
+    with run.writing(overwrite):
+        collection = collect(data, run.cache / "images", seed=seed)
+        for path, reason in collection.skipped:
+            logger.warning("Skipping %s: %s", path, reason)
+        keras.utils.set_random_seed(seed)
+        if preset in BRP_PRESETS:
+            result = train_brp(preset, collection, seed)
+        else:
+            trainer = ZoomTrainer(
+                collection, run.cache, engine, cluster, seed, focal_points is None
+            )
+            result = _train_onn(trainer, preset, options)
+        if cluster.rank == 0:
+            settings = {name: _describe(value) for name, value in options.items()}
+            source = os.path.abspath(data) if _is_file(data) else _describe(data)
+            _finish(
+                run,
+                collection,
+                result,
+                engine,
+                settings | {"data": source, "preset": preset, "seed": seed},
+            )
+        for checkpoint in run.cache.glob("checkpoint-*"):
+            checkpoint.unlink()
+    if verbose and cluster.rank == 0:
+        print(f"{summary(**run.metrics)}\nThe model and report.html are in {run.folder}.")
+    return Run(out)
+
+
+def _check(preset: str, options: dict[str, Any]) -> None:
+    if preset not in ONN_PRESETS | BRP_PRESETS:
+        raise ValueError(f"Unknown preset {preset!r}. Use {', '.join(ONN_PRESETS | BRP_PRESETS)}.")
+    if preset in BRP_PRESETS and options:
+        raise ValueError(
+            f"{preset} has no backbone and no views, so it takes no {', '.join(options)}."
+        )
+    if options.get("unifier", "dense") not in ("dense", "fold"):
+        raise ValueError(f'`unifier` must be "dense" or "fold". Received: {options["unifier"]!r}')
+    if options.get("finetune_epochs", 0) < 0:
+        raise ValueError(f"`finetune_epochs` must not be negative: {options['finetune_epochs']}")
+
+
+def _train_onn(trainer: ZoomTrainer, name: str, options: dict[str, Any]) -> Result:
+    preset, data = ONN_PRESETS[name], trainer.data
+    arguments = preset.arguments(**options)
+    epochs = arguments.pop("finetune_epochs", preset.finetune_epochs)
+    if not arguments.keys() & {"zoom", "base_size"}:
+        side = int(np.clip(data.short_side, *BASE_SIZES))
+        crop = max(arguments["backbone"].crop_size)
+        arguments["base_size"] = side if side > crop else 2 * crop
+    arguments |= {"class_names": data.class_names, "multi_label": data.multi_label}
+    if preset.training == "paper":
+        return trainer.follow_paper(ONN(**arguments), epochs)
+    return trainer.solve(ONN(**arguments | {"unifier": "mean"}), epochs, arguments.get("unifier"))
+
+
+def _finish(
+    run: Run, data: Collection, result: Result, engine: str, settings: dict[str, Any]
+) -> None:
+    """Refits on the validation split, and scores where the heads have not been fitted."""
+    split = "test" if data.split("test") else "val"
+    chosen, val, records = result.chosen, data.split("val"), data.split(split)
+    rows = [*(rival for rival in result.rivals if rival is not chosen), chosen]
+    if split == "test":
+        for row in rows:
+            row.refit(val)
+    outcomes = [judge(Predictor(row.model, engine), records) for row in rows]
+    if split == "val":
+        chosen.refit(val)
+
+    names = [row.name for row in rows[:-1]]
+    names.append(f"Chosen: {chosen.name}" if result.candidates else chosen.name)
+    metrics = {
+        "split": split,
+        "models": [{"name": name} | o.scores for name, o in zip(names, outcomes, strict=True)],
+        "gains": [
+            {"name": name} | paired_gain(outcomes[-1].correct, outcome.correct)
+            for name, outcome in zip(names[:-1], outcomes, strict=False)
+        ],
+        "candidates": [
+            {"name": c.name, "views": c.model.passes, "loss": c.loss, "chosen": c is chosen}
+            for c in result.candidates
+        ],
+        "by_passes": result.by_passes,
+        "notes": data.notes + result.notes,
+        "skipped": data.skipped,
+    }
+    report = render_report(metrics, records, outcomes[-1], data.class_names)
+    run.finish(chosen.model, settings, data.records, metrics, report)
+
+
+def _is_file(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) and os.path.exists(data)
+
+
+def _describe(value: Any) -> Any:
+    """A setting as JSON can hold it."""
+    if isinstance(value, keras.Model | tf.data.Dataset | dict):
+        return f"a {type(value).__name__}"
+    return os.fspath(value) if isinstance(value, os.PathLike) else np.array(value).tolist()

@@ -1,0 +1,105 @@
+"""The ways to train an ONN: frozen, fine-tuned, or by the paper's stages."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_onn.backbones.graph import rewire
+from keras_onn.data.collection import Collection
+from keras_onn.models import ONN
+from keras_onn.training.candidates import Candidate, Result, Sample
+from keras_onn.training.choosing import POOLED, Contest, best_of, hold_contest
+from keras_onn.training.cluster import Cluster
+from keras_onn.training.early_exit import fit_early_exit
+from keras_onn.training.features import Features
+from keras_onn.training.heads import calibrate
+from keras_onn.training.loop import Recipe
+from keras_onn.training.stages import Stages
+
+FINE_TUNING = Recipe(
+    optimizer="adamw", learning_rate=3e-4, unfrozen=0.5, augment=True, label_smoothing=0.1
+)
+UNIFYING = Recipe(epochs=20, optimizer="adamw", batch_size=160)
+
+
+@dataclass(frozen=True)
+class ZoomTrainer:
+    """What every way of training shares."""
+
+    data: Collection
+    cache: Path
+    engine: str
+    cluster: Cluster
+    seed: int
+    try_grid: bool
+
+    def solve(self, model: ONN, finetune_epochs: int, unifier: str | None) -> Result:
+        """Closed-form heads on the frozen backbone and, if asked, on a fine-tuned copy."""
+        frozen = self._contest(model)
+        result = Result(best_of(frozen.candidates), frozen.rivals, frozen.candidates)
+        if finetune_epochs:
+            start = next((c for c in frozen.zooms if c.name == POOLED["per_view"]), frozen.plain)
+            second = self._contest(self.finetune(model, start, finetune_epochs))
+            tuned = [replace(c, name=f"{c.name}, fine-tuned") for c in second.candidates]
+            result.candidates += tuned
+            if (best := best_of(tuned)).loss < result.chosen.loss:
+                result.chosen = best
+                result.notes.append("The rivals in this table use the frozen backbone.")
+            else:
+                result.notes.append(
+                    f"Fine-tuning lost on validation data (log loss {best.loss:.3f} against "
+                    f"{result.chosen.loss:.3f}), so the run keeps the frozen model."
+                )
+        if unifier:
+            network = model.replace(backbone=result.chosen.model.backbone, unifier=unifier)
+            result.chosen = self._unify(self._stages(network), UNIFYING, f"Zoom, {unifier} unifier")
+            result.candidates.append(result.chosen)
+        result.by_passes = self.add_early_exit(result.chosen)
+        return result
+
+    def add_early_exit(self, candidate: Candidate) -> list[dict[str, float]]:
+        counts = Counter(label for record in self.data.split("train") for label in record.labels)
+        sizes = np.array([counts[name] for name in self.data.class_names])
+        return fit_early_exit(candidate.model, candidate.sample, sizes) if candidate.sample else []
+
+    def finetune(self, model: ONN, start: Candidate, epochs: int, box: Any = None) -> ONN:
+        """`model` on a copy of its backbone after focal point training, or training on `box`."""
+        stages = self._stages(model.replace(backbone=rewire(model.backbone)))
+        # From a solved head, the first gradients refine the features instead of scrambling them.
+        stages.head.set_weights(start.model.unifier.get_weights())
+        recipe = replace(FINE_TUNING, epochs=epochs, patience=epochs)
+        if box is None:
+            stages.focal_point_training(recipe)
+        else:
+            stages.baseline(recipe, box)
+        return stages.model
+
+    def follow_paper(self, model: ONN, epochs: int) -> Result:
+        """All four stages, with the paper's optimiser and early stopping."""
+        stages, recipe = self._stages(model), Recipe(epochs=epochs)
+        stages.baseline(recipe)
+        stages.focal_point_training(recipe)
+        chosen = self._unify(stages, recipe, "Zoom, the paper's four stages")
+        rivals = self._contest(model.replace(unifier="mean")).rivals
+        note = "The rivals in this table use the trained backbone, with a closed-form head."
+        return Result(chosen, rivals, [*rivals, chosen], [note])
+
+    def _unify(self, stages: Stages, recipe: Recipe, name: str) -> Candidate:
+        stages.unification(recipe)
+        sample = Sample.of(Features(stages.model, self.cache), self.data.split("val"))
+        logits = np.asarray(stages.model.logits(sample.features))
+        return Candidate(
+            name, stages.model, calibrate(stages.model, logits, sample.targets), sample
+        )
+
+    def _contest(self, model: ONN) -> Contest:
+        return hold_contest(model, self.data, self.cache, self.engine, self.cluster, self.try_grid)
+
+    def _stages(self, model: ONN) -> Stages:
+        strategy = self.cluster.strategy
+        return Stages(
+            model, self.data, self.cache, strategy=strategy, engine=self.engine, seed=self.seed
+        )

@@ -1,0 +1,102 @@
+"""One function for each command: call the library, and print."""
+
+import csv
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tabulate import tabulate
+
+import keras_onn
+from keras_onn.files import atomic
+from keras_onn.models.zoo import describe_presets
+from keras_onn.report.table import summary
+
+
+def demo(out: str) -> None:
+    from keras_onn.data.synthetic import draw_weaves
+
+    run = keras_onn.Run(out)
+    photos = run.cache / "photos"
+    # The demo may replace its own run, but no other.
+    again = (
+        (photos / "train").is_dir() and run.is_finished and photos.samefile(run.settings["data"])
+    )
+    with run.writing(overwrite=again):
+        print("Drawing synthetic cloth whose weave a 224 px thumbnail loses.", flush=True)
+        draw_weaves(photos)
+    keras_onn.train(photos, out, base_size=448, overwrite=again)
+    print()
+    predict(out, [str(path) for path in sorted(photos.glob("test/*/000.png"))])
+    export(out, out=str(run.folder / "served"))
+
+
+def train(**options: Any) -> None:
+    keras_onn.train(**options)
+
+
+def evaluate(run: str, as_json: bool = False, **options: Any) -> None:
+    scores = keras_onn.evaluate(run, **options)
+    print(json.dumps(scores) if as_json else summary([{"name": run} | scores], **scores))
+
+
+def predict(
+    run: str, paths: list[str], format: str = "text", engine: str = "auto", **options: Any
+) -> int:
+    predictor = keras_onn.Predictor(run, engine)
+    table = csv.writer(sys.stdout, lineterminator="\n")
+    if format == "csv":
+        table.writerow(["path", "label", "probability", "passes", "error"])
+    failed = False
+    for result in predictor.stream(paths, **options):
+        failed |= bool(result.error)
+        label = result.label if result.labels is None else ";".join(result.labels)
+        if format == "json":
+            print(json.dumps(result.as_dict()))
+        elif format == "csv":
+            numbers = ["", ""] if result.error else [f"{result.probability:.4f}", result.passes]
+            table.writerow([_inert(result.path), _inert(label or ""), *numbers, result.error])
+        elif result.error:
+            print(f"{result.path}\terror: {result.error}")
+        else:
+            print(f"{result.path}\t{label}\t{result.probability:.3f}")
+    return int(failed)
+
+
+def export(run: str, **options: Any) -> None:
+    print(f"Exported to {keras_onn.export(run, **options)}")
+
+
+def explain(run: str, image: str, out: str, **options: Any) -> None:
+    _save(keras_onn.explain(run, image, **options), out, image)
+
+
+def search(run: str, image: str, as_json: bool = False, out: str = "", **options: Any) -> None:
+    findings = keras_onn.search(run, image, **options)
+    for finding in findings:
+        text = f"{finding.label}\t{finding.probability:.3f}\t{finding.box}"
+        print(json.dumps(asdict(finding)) if as_json else text)
+    if out:
+        _save(keras_onn.draw_findings(image, findings), out, image)
+
+
+def presets() -> None:
+    rows, caption = describe_presets()
+    print(tabulate(rows, "keys", floatfmt=".1f", maxcolwidths=[None, 36]), caption, sep="\n\n")
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula; after an apostrophe it is text."""
+    text = text.replace("\r", " ")  # `csv` does not quote it, and it would start a new row.
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _save(picture: Image.Image, out: str, source: str) -> None:
+    if Path(out).exists() and Path(out).samefile(source):
+        raise FileExistsError(f"{out} is the input image. Choose another name for the picture.")
+    with atomic(Path(out)) as draft:
+        picture.save(draft)
+    print(f"Wrote {out}", file=sys.stderr)

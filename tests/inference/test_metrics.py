@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from keras_onn.data.records import Record
+from keras_onn.inference.metrics import average_precision, log_loss, paired_gain, score
+
+NAMES = list("abcdefgh")
+
+
+def test_scores_by_hand():
+    rows = [("a", [0.9, 0.1]), ("a", [0.8, 0.2]), ("a", [0.4, 0.6]), ("b", [0.3, 0.7])]
+    answers = [(Record("", (name,)), np.array(row), n) for n, (name, row) in enumerate(rows)]
+    scores = score(answers, NAMES[:2]).scores
+    assert (scores["top1"], scores["passes"]) == (0.75, 1.5)
+    assert scores["balanced"] == pytest.approx((2 / 3 + 1) / 2)
+
+
+def test_ties_are_not_all_hits():
+    scores = score([(Record("", (name,)), np.full(8, 1 / 8), 1) for name in NAMES], NAMES).scores
+    assert (scores["top1"], scores["top5"]) == (1 / 8, 5 / 8)
+
+
+def test_average_precision_by_hand():
+    found = average_precision(np.array([0.9, 0.8, 0.7, 0.1]), np.array([1, 0, 1, 0]))
+    assert found == pytest.approx((1 + 2 / 3) / 2)
+    assert average_precision(np.ones(4), np.array([1, 0, 0, 0])) == 0.25
+
+
+def test_a_rare_class_counts_as_much_as_a_common_one():
+    probabilities = np.array([[1, 0]] * 9 + [[0.5, 0.5]])
+    assert log_loss(probabilities, np.eye(2)[[0] * 9 + [1]], False) == pytest.approx(
+        np.log(2) / 2, 1e-5
+    )
+
+
+def test_the_paired_interval_covers_the_truth():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(1000):
+        draws = rng.random(200)
+        gain = paired_gain(draws < 0.8, (draws > 0.1) & (draws < 0.85))
+        covered += gain["low"] <= 0.05 <= gain["high"]
+    assert 930 <= covered <= 975

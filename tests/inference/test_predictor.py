@@ -1,0 +1,106 @@
+import itertools
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+import keras_onn
+from keras_onn import ONN, Predictor, build_backbone
+from keras_onn.inference import engine
+from tests.helpers import random_images, tiny_backbone
+
+
+def matrix(results):
+    return np.array([list(result.probabilities.values()) for result in results])
+
+
+@pytest.mark.parametrize("unifier", ["dense", "fold", "stacked", "context", "per_view"])
+def test_all_views_equal_the_keras_model(unifier, photos):
+    model = ONN(tiny_backbone(), 3, unifier=unifier, base_size=100)
+    paths = sorted(photos.glob("test/*/000.png"))
+    expected = model(np.stack([Image.open(path) for path in paths]))
+    np.testing.assert_allclose(matrix(Predictor(model).predict(paths, "all")), expected, atol=0.01)
+
+
+def test_images_stop_separately_whatever_their_batch(photos):
+    model = ONN(tiny_backbone(), 3, unifier="per_view")
+    model.gaze.prior.assign(np.arange(16))
+    paths = sorted(photos.glob("test/*/*"))
+    after_one = matrix(Predictor(model).predict(paths, passes=1)).max(axis=1)
+    threshold = np.median(after_one)
+    model.gaze.thresholds.assign(np.full((16, 3), threshold))
+    predictor = Predictor(model)
+    together = predictor.predict(paths)
+    assert [result.passes == 1 for result in together] == list(after_one >= threshold)
+    alone = [predictor.predict(path)[0] for path in paths]
+    assert [r.passes for r in alone] == [r.passes for r in together]
+    np.testing.assert_allclose(matrix(alone), matrix(together), atol=1e-5)
+    assert {result.passes for result in predictor.predict(paths, passes=5)} == {5}
+
+
+def test_a_bad_file_gets_an_error_in_its_place(run, photos, tmp_path):
+    (tmp_path / "empty.jpg").touch()
+    good = photos / "test/ribbed/000.png"
+    results = Predictor(run).predict([tmp_path / "empty.jpg", good, tmp_path / "absent.png"])
+    assert [result.label for result in results] == [None, "ribbed", None]
+    assert "empty" in results[0].error and "no such file" in results[2].error
+
+
+def test_streaming_reads_only_a_little_ahead(run, photos):
+    endless = itertools.repeat(photos / "test/ribbed/000.png")
+    assert next(Predictor(run).stream(endless)).label == "ribbed"
+
+
+@pytest.mark.parametrize("passes", [0, "some", 1.5])
+def test_bad_passes(run, photos, passes):
+    with pytest.raises(ValueError, match="`passes`"):
+        Predictor(run).predict(photos, passes)
+
+
+def test_the_engines_agree_and_convert_once(monkeypatch):
+    backbone, crops = build_backbone(tiny_backbone()), list(random_images(3, 32, 32, 3))
+    engine.open_engine(backbone)
+    monkeypatch.setattr(engine, "_convert", None)
+    fast = engine.open_engine(backbone)
+    assert isinstance(fast, engine.LiteRTEngine)
+    for ours, expected in zip(
+        fast(crops), engine.open_engine(backbone, "keras")(crops), strict=True
+    ):
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+def test_a_backbone_that_does_not_convert_runs_on_keras():
+    inputs = keras.Input((8, 8, 3))
+    backbone = build_backbone(
+        keras.Model(inputs, keras.layers.Resizing(4, 4, antialias=True)(inputs))
+    )
+    assert isinstance(engine.open_engine(backbone), engine.KerasEngine)
+
+
+def test_evaluate_leaves_out_what_the_run_was_fitted_on(run, photos, tmp_path):
+    shutil.copytree(photos / "train/ribbed", tmp_path / "ribbed")
+    with pytest.raises(ValueError, match="10 images that the run was fitted on"):
+        keras_onn.evaluate(run, tmp_path)
+    shutil.copytree(photos / "test/striped", tmp_path / "checked")
+    shutil.copytree(photos / "test/checked", tmp_path / "velvet")
+    scores = keras_onn.evaluate(run, tmp_path)
+    assert (scores["images"], scores["top1"]) == (4, 0)
+    assert "velvet" in scores["notes"][0]
+
+
+def test_evaluate_with_noise(run):
+    assert keras_onn.evaluate(run)["top1"] == 1
+    assert keras_onn.evaluate(run, noise=("gaussian", 5000))["top1"] < 0.8
+
+
+def test_search_boxes_the_mark(marks):
+    run, test = marks
+    predictor, hits = Predictor(run), []
+    for path, (top, left) in test[:9]:
+        first = keras_onn.search(predictor, path)[0]
+        x0, y0, x1, y1 = first.box
+        holds = x0 <= left + 6 <= x1 and y0 <= top + 6 <= y1 and x1 - x0 <= 64
+        hits.append(holds and first.label == path.parent.name)
+    assert sum(hits) >= 8

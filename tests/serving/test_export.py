@@ -1,0 +1,139 @@
+import io
+import json
+import struct
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+from tensorflow_serving.apis import prediction_log_pb2
+
+import keras_onn
+from keras_onn import ONN, BRPClassifier, Predictor
+from recipes import litert_predict
+from tests.helpers import random_images, tiny_backbone
+
+GRAPH_LOADER = """
+import json, sys
+sys.modules["keras_onn"] = None  # Importing it is now an error.
+import tensorflow as tf
+with tf.compat.v1.Session(graph=tf.Graph()) as session:
+    signature = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
+    feed = {signature.inputs["image_bytes"].name: [open(path, "rb").read() for path in sys.argv[2:]]}
+    labels, passes = session.run([signature.outputs[key].name for key in ("label", "passes")], feed)
+print(json.dumps([[label.decode() for label in labels], passes.tolist()]))
+"""
+
+
+@pytest.fixture(scope="module")
+def exported(marks, tmp_path_factory):
+    folder = keras_onn.export(marks[0], tmp_path_factory.mktemp("served"))
+    return folder, tf.saved_model.load(folder).signatures
+
+
+def serve(signatures, files):
+    outputs = signatures["serving_default"](image_bytes=tf.constant(files, "string"))
+    return {name: value.numpy() for name, value in outputs.items()}
+
+
+def test_the_graph_loader_gives_predicts_answers(exported, marks):
+    paths = [path for path, _ in marks[1]]
+    command = [sys.executable, "-c", GRAPH_LOADER, exported[0], *paths]
+    labels, passes = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    results = Predictor(marks[0]).predict(paths)
+    assert labels == [result.label for result in results]
+    assert np.mean(np.equal(passes, [result.passes for result in results])) >= 0.8
+
+
+def test_pixels_and_bytes_agree(exported, marks):
+    paths = [path for path, _ in marks[1][:3]]
+    pixels = np.stack([Image.open(path).convert("RGB") for path in paths])
+    from_pixels = exported[1]["serve_pixels"](images=pixels)["probabilities"]
+    from_bytes = serve(exported[1], [path.read_bytes() for path in paths])["probabilities"]
+    np.testing.assert_allclose(from_pixels, from_bytes, atol=1e-5)
+
+
+def test_a_bad_image_fails_alone(exported, marks):
+    path = marks[1][0][0]
+    Image.new("RGB", (8, 8)).save(buffer := io.BytesIO(), "JPEG")
+    bomb = buffer.getvalue().replace(
+        struct.pack(">BHH", 8, 8, 8), struct.pack(">BHH", 8, 60000, 60000), 1
+    )
+    outputs = serve(exported[1], [b"", bomb, path.read_bytes(), b"words"])
+    assert outputs["label"].tolist() == [b"", b"", path.parent.name.encode(), b""]
+    assert [bool(error) for error in outputs["error"]] == [True, True, False, True]
+    assert not outputs["probabilities"][[0, 1, 3]].any()
+    assert serve(exported[1], [])["probabilities"].shape == (0, 3)
+
+
+def test_threads_get_the_single_threaded_answers(exported, marks):
+    files = [path.read_bytes() for path, _ in marks[1]]
+    expected = serve(exported[1], files)["probabilities"]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda file: serve(exported[1], [file])["probabilities"][0], files))
+    np.testing.assert_allclose(answers, expected, atol=1e-4)
+
+
+def test_warm_up_requests_are_servings_messages(exported):
+    records = tf.data.TFRecordDataset(str(exported[0] / "assets.extra/tf_serving_warmup_requests"))
+    served = []
+    for record in records.as_numpy_iterator():
+        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+        inputs = {name: tf.make_ndarray(value) for name, value in request.inputs.items()}
+        assert exported[1][request.model_spec.signature_name](**inputs)["error"] == [b""]
+        served.append(request.model_spec.signature_name)
+    assert served == ["serving_default", "serve_pixels"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ONN(tiny_backbone(), 3, levels=2, unifier="fold", multi_label=True),
+        lambda: ONN(tiny_backbone(), 3, levels=2, unifier="dense", merge="max"),
+        lambda: ONN(tiny_backbone(), 3, levels=2, unifier="stacked"),
+        lambda: BRPClassifier.from_preset("brp_mnist", units=300, num_classes=3),
+    ],
+    ids=["fold", "dense", "stacked", "brp"],
+)
+def test_every_variant_exports_in_both_formats(make, photos, tmp_path):
+    model, path = make(), photos / "test/ribbed/000.png"
+    expected = Predictor(model).predict(path)[0]
+    probabilities = list(expected.probabilities.values())
+    first, second = (keras_onn.export(model, tmp_path, kind) for kind in ("saved_model", "litert"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
+    outputs = serve(tf.saved_model.load(first).signatures, [path.read_bytes()])
+    np.testing.assert_allclose(outputs["probabilities"][0], probabilities, atol=0.02)
+    if expected.labels is not None:
+        assert outputs["label"][0].decode() == ";".join(expected.labels)
+    np.testing.assert_allclose(litert_predict.Classifier(second)(path)[0], probabilities, atol=0.02)
+
+
+def test_litert_stops_early_without_tensorflow(marks, tmp_path):
+    folder = keras_onn.export(marks[0], tmp_path, "litert")
+    paths = [path for path, _ in marks[1][:6]]
+    script = f"import sys, runpy; sys.modules['tensorflow'] = None; runpy.run_path({litert_predict.__file__!r}, run_name='__main__')"  # noqa: E501
+    output = subprocess.check_output([sys.executable, "-c", script, folder, *paths], text=True)
+    rows = [line.split("\t") for line in output.splitlines()]
+    results = Predictor(marks[0]).predict(paths)
+    assert [row[1] for row in rows] == [result.label for result in results]
+    assert min(int(row[3]) for row in rows) < marks[0].load_model().passes
+
+
+def test_kerass_own_export_takes_any_size(tmp_path):
+    model = ONN(tiny_backbone(), 3, levels=2)
+    model.export(tmp_path, verbose=False)
+    for side in (20, 90):
+        images = random_images(2, side, side, 3).astype("float32")
+        np.testing.assert_allclose(
+            tf.saved_model.load(tmp_path).serve(images), model(images), atol=1e-4
+        )
+
+
+def test_a_failed_export_leaves_no_version(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_onn.serving.write_saved_model", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        keras_onn.export(run, tmp_path)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,194 @@
+import json
+import shutil
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+import keras_onn
+from keras_onn import ONN, Predictor, Run
+from keras_onn.data.collection import collect
+from keras_onn.training import zoom
+from keras_onn.training.candidates import Sample
+from keras_onn.training.early_exit import fit_early_exit
+from keras_onn.training.features import Features
+from tests.helpers import draw_marks, tiny_backbone
+
+
+def train(data, out, **options):
+    defaults = {"backbone": tiny_backbone(), "base_size": 64, "levels": 2, "verbose": False}
+    return keras_onn.train(data, out, **defaults | options)
+
+
+def test_zoom_beats_the_plain_backbone(run):
+    plain, *_, ours = run.metrics["models"]
+    assert run.metrics["split"] == "test" and ours["images"] == 12
+    assert ours["top1"] == 1 and plain["top1"] < 0.7
+
+
+def test_marks_anywhere_need_the_grid(marks):
+    plain, crop, ours = marks[0].metrics["models"]
+    assert "Grid" in ours["name"] and ours["top1"] >= 0.95
+    assert max(plain["top1"], crop["top1"]) < 0.7
+
+
+def test_a_rare_flaw_is_found_and_only_a_find_stops_early(tmp_path):
+    draw_marks(tmp_path / "data", [["dots"]] * 15 + [["sound"]] * 100)
+    fresh = draw_marks(tmp_path / "fresh", [["dots"], ["sound"]] * 15, seed=1)
+    predictor = Predictor(train(tmp_path / "data", tmp_path / "run", base_size=128))
+    results = predictor.predict(path for path, _ in fresh)
+    assert [result.label for result in results] == ["dots", "sound"] * 15
+    assert {result.passes for result in results[1::2]} == {predictor.model.passes}
+
+
+def test_chosen_focal_points_go_to_what_the_whole_image_hints_at(tmp_path):
+    drawn = draw_marks(tmp_path / "data", [["bars"], ["lines"]] * 50)
+    for path, (top, left) in drawn:  # A faint halo says where the mark is, but not which it is.
+        pixels = np.array(Image.open(path))
+        pixels[top : top + 12, left : left + 12] += 50
+        Image.fromarray(pixels).save(path)
+    run = train(tmp_path / "data", tmp_path / "run", base_size=128, focal_points="grid")
+    results = Predictor(run).predict([path for path, _ in drawn], passes=4)
+    assert (
+        np.mean([r.label == path.parent.name for r, (path, _) in zip(results, drawn, strict=True)])
+        > 0.9
+    )
+
+
+def test_no_early_exit_where_it_would_cost_a_rare_class():
+    model = ONN(tiny_backbone(), 2, unifier="mean", levels=2, focal_points=[(0.5, 0.5)])
+    model.unifier.set_weights([np.eye(24, 2) * 3, np.zeros(2)])
+    labels = np.array([0] * 300 + [1] * 300)
+    features = np.eye(24, dtype="float32")[labels][:, None].repeat(2, axis=1)
+    features[:, :, 2] = np.random.default_rng(0).uniform(0, 1, (600, 2))
+    # Two images of class 1 look like class 0 in one view each, and are right with both.
+    features[-1, 0, :3], features[-2, 1, :3] = (1, 0.9, 0), (1, 0.9, 0)
+    features[:-2, :, 2] += 20
+    features[-2:, :, 2] += 1
+    features[:60] = features[300:360]  # Errors that no view mends leave room for a trade.
+    sample = Sample(features, np.zeros(0), np.eye(2)[labels])
+
+    def stops(sizes):
+        return fit_early_exit(model, sample, np.array(sizes))[0]["stopped"]
+
+    assert stops([500, 500]) > 0.9
+    assert stops([500, 20]) < 0.1
+
+
+def test_several_labels(tmp_path):
+    rng, names = np.random.default_rng(0), np.array(["bars", "dots", "lines"])
+    labels = [names[rng.random(3) < 0.4].tolist() for _ in range(160)]
+    drawn = draw_marks(tmp_path, labels)
+    rows = [
+        f"{path},{';'.join(each)},{'test' if n < 40 else 'train'}"
+        for n, ((path, _), each) in enumerate(zip(drawn, labels, strict=True))
+    ]
+    (tmp_path / "list.csv").write_text("\n".join(["path,labels,split", *rows]))
+    run = train(tmp_path / "list.csv", tmp_path / "run", base_size=128)
+    plain, _, ours = run.metrics["models"]
+    assert ours["map"] > 0.9 > 0.75 > plain["map"]
+    results = Predictor(run).predict(path for path, _ in drawn[:40])
+    assert np.mean([r.labels == each for r, each in zip(results, labels, strict=False)]) > 0.7
+    assert list(results[0].as_dict()) == ["path", "labels", "probabilities", "passes"]
+
+
+def test_without_a_test_split_the_table_says_so(photos, tmp_path, capsys):
+    data = shutil.copytree(photos / "train", tmp_path / "data")
+    (data / "ribbed/broken.jpg").write_bytes(b"\xff\xd8\xff")
+    run = train(data, tmp_path / "run", verbose=True, unifier="fold")
+    printed = capsys.readouterr().out
+    assert "Validation split" in printed and "Skipped 1 unreadable file" in printed
+    assert "broken.jpg" in printed and "fold" in printed
+    assert keras_onn.evaluate(run)["split"] == "val"
+
+
+def test_fine_tuning_that_loses_keeps_the_frozen_model(photos, tmp_path, monkeypatch):
+    def ruin(self, model, *args):
+        blind = tiny_backbone()
+        blind.set_weights([np.zeros_like(weight) for weight in blind.get_weights()])
+        return model.replace(backbone=blind)
+
+    monkeypatch.setattr(zoom.ZoomTrainer, "finetune", ruin)
+    run = train(photos, tmp_path, finetune_epochs=1)
+    assert "keeps the frozen model" in run.metrics["notes"][0]
+    np.testing.assert_array_equal(run.load_model().backbone.weights[0], tiny_backbone().weights[0])
+
+
+@pytest.mark.parametrize("preset", ["brp_paper", "brp_conv"])
+def test_brp_presets(preset, tmp_path):
+    rng = np.random.default_rng(0)
+    for n in range(60):
+        pixels = rng.integers(40, size=(28, 28), dtype="uint8")
+        pixels[(slice(10, 16), slice(None))[:: 1 if n % 2 else -1]] = 255
+        path = tmp_path / "data" / ("test" if n < 10 else "train") / str(n % 2) / f"{n}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path)
+    run = keras_onn.train(tmp_path / "data", tmp_path / "run", preset=preset, verbose=False)
+    assert keras_onn.evaluate(run, noise=("paper", 20))["top1"] == 1
+
+
+def test_only_new_or_changed_things_are_computed(photos, tmp_path):
+    data = shutil.copytree(photos / "test", tmp_path / "data")
+    model = ONN(tiny_backbone(), 3, levels=2)
+
+    def computed(model):
+        return Features(model, tmp_path).add(collect(data, tmp_path).records)
+
+    assert (computed(model), computed(model)) == (12, 0)
+    shutil.copy(photos / "train/ribbed/000.png", data / "ribbed/new.png")
+    shutil.copy(photos / "train/ribbed/001.png", data / "ribbed/000.png")
+    assert computed(model) == 2
+    assert computed(model.replace(base_size=70)) == 13
+    model.backbone.weights[1].assign(model.backbone.weights[1] + 1)
+    assert computed(model) == 13
+
+
+def test_who_may_write_a_run(run, photos, tmp_path):
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        train(photos, run.folder)
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/model.keras").touch()
+    with pytest.raises(FileExistsError, match="holds other files"):
+        train(photos, tmp_path / "mine", overwrite=True)
+    with Run(tmp_path / "busy").writing(False), pytest.raises(OSError, match="Another training"):
+        train(photos, tmp_path / "busy")
+
+
+def test_a_full_disk_leaves_the_old_run_whole(run, photos, tmp_path, monkeypatch):
+    def full(self, path):
+        path.write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    copy = Run(shutil.copytree(run.folder, tmp_path / "run"))
+    with monkeypatch.context() as patch:
+        patch.setattr(ONN, "save", full)
+        with pytest.raises(OSError, match="No space left"):
+            train(photos, copy.folder, overwrite=True)
+    assert copy.metrics == run.metrics and len(copy.load_model().geometry.sizes) == 4
+    assert len(train(photos, copy.folder, overwrite=True).load_model().geometry.sizes) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("settings.json", '{"format_version": 99}', "version 99.*Upgrade"),
+        ("settings.json", "{", "settings.json is damaged"),
+        ("model.keras", "PK", "model.keras is damaged"),
+    ],
+)
+def test_a_damaged_or_newer_run(run, tmp_path, name, content, message):
+    copy = shutil.copytree(run.folder, tmp_path / "run")
+    (copy / name).write_text(content)
+    with pytest.raises(ValueError, match=message):
+        Predictor(copy)
+
+
+def test_opening_a_model_runs_none_of_its_code(tmp_path):
+    code = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Lambda(lambda x: x + 1)])
+    ONN(code, 2, levels=1).save(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras") as archive:
+        assert "__lambda__" in json.dumps(json.loads(archive.read("config.json")))
+    with pytest.raises(ValueError, match="needs code to load"):
+        Predictor(tmp_path / "model.keras")
