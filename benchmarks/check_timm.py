@@ -1,6 +1,6 @@
-"""Compares each converted backbone with timm's own: `KERAS_BACKEND=torch python -m benchmarks.check_timm`.
+"""Compares each converted backbone with timm's own. It needs `torch` and `timm`.
 
-It needs `torch` and `timm`, and no TensorFlow.
+KERAS_BACKEND=torch python -m benchmarks.check_timm
 """
 
 import keras

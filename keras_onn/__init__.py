@@ -1,6 +1,6 @@
 """Zoom classifiers (ONN) and binary random projections (BRP) for Keras.
 
-Layers and models run on every Keras backend. The other names need TensorFlow, and load on first use.
+Layers and models run on every Keras backend. The rest needs TensorFlow, and loads on first use.
 """
 
 import importlib

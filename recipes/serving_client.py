@@ -1,6 +1,6 @@
 """Asks TensorFlow Serving's REST API: `python recipes/serving_client.py URL PHOTO...`.
 
-The URL is such as http://localhost:8501/v1/models/photos:predict. Only the standard library is used.
+The URL is such as http://localhost:8501/v1/models/photos:predict. It needs no packages.
 """
 
 import base64

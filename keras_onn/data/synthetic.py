@@ -20,7 +20,7 @@ WEAVES = ("checked", "ribbed", "striped")
 
 
 def draw_weaves(folder: Path, train: int = 30, test: int = 15, side: int = 896) -> None:
-    """Cloth in three weaves, with threads one pixel wide at half of `side`; counts are per class."""
+    """Cloth in three weaves, with threads two pixels wide. The counts are for each class."""
     half = side // 2
 
     def draw(path: Path, rng: Rng) -> Image.Image:

@@ -68,8 +68,9 @@ def search(
 
     Example:
 
-    >>> keras_onn.search("run", "photos/test/ribbed/000.png")[0].label in ("checked", "ribbed", "striped")
-    True
+    >>> strongest, *others = keras_onn.search("run", "photos/test/ribbed/000.png")
+    >>> strongest.label
+    'ribbed'
     """
     if top < 1:
         raise ValueError(f"`top` must be at least 1. Received: top={top}")

@@ -57,7 +57,7 @@ def best_of(candidates: list[Candidate]) -> Candidate:
 def hold_contest(
     model: ONN, data: Collection, cache: Path, engine: str, cluster: Cluster, try_grid: bool
 ) -> Contest:
-    """Solves every head on `model`'s frozen backbone and views, and on the grid if that sees more."""
+    """Solves every head on `model`'s views, and on the grid if that sees more."""
     train, val = data.split("train"), data.split("val")
 
     def cached(model: ONN) -> tuple[Features, Sample]:

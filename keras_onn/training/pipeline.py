@@ -2,6 +2,7 @@
 
 import logging
 import os
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -110,7 +111,7 @@ def train(
             result = _train_onn(trainer, preset, options)
         if cluster.rank == 0:
             settings = {name: _describe(value) for name, value in options.items()}
-            source = os.path.abspath(data) if _is_file(data) else _describe(data)
+            source = str(Path(data).resolve()) if _is_file(data) else _describe(data)
             _finish(
                 run,
                 collection,
@@ -188,7 +189,7 @@ def _finish(
 
 
 def _is_file(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike) and os.path.exists(data)
+    return isinstance(data, str | os.PathLike) and Path(data).exists()
 
 
 def _describe(value: Any) -> Any:

@@ -85,7 +85,7 @@ class Stages:
         return self._train_backbone("Baseline", [[box]], recipe or Recipe())
 
     def focal_point_training(self, recipe: Recipe | None = None) -> list[float]:
-        """Stage 2: trains the backbone on the levels of one random focal point an image and epoch."""
+        """Stage 2: trains the backbone on the levels of a focal point drawn for each image."""
         boxes = self.model.geometry.boxes
         stacks = [[boxes[place] for place in stack] for stack in self.model.geometry.index]
         return self._train_backbone("Focal point training", stacks, recipe or Recipe())

@@ -21,8 +21,9 @@ import json, sys
 sys.modules["keras_onn"] = None  # Importing it is now an error.
 import tensorflow as tf
 with tf.compat.v1.Session(graph=tf.Graph()) as session:
-    signature = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
-    feed = {signature.inputs["image_bytes"].name: [open(path, "rb").read() for path in sys.argv[2:]]}
+    graph = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1])
+    signature = graph.signature_def["serving_default"]
+    feed = {signature.inputs["image_bytes"].name: [open(p, "rb").read() for p in sys.argv[2:]]}
     labels, passes = session.run([signature.outputs[key].name for key in ("label", "passes")], feed)
 print(json.dumps([[label.decode() for label in labels], passes.tolist()]))
 """
