@@ -23,7 +23,7 @@ def main() -> None:
             maps = theirs.forward_features(
                 torch.tensor((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2)
             )
-            cases = {None: maps.mean((2, 3))}
+            cases: dict[str | None, torch.Tensor] = {None: maps.mean((2, 3))}
             if name in ("ConvNeXtTiny", "VGG16"):
                 layer = "fc2" if name == "VGG16" else None
                 cases[layer] = theirs.forward_head(maps, pre_logits=True)

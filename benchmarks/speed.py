@@ -41,7 +41,7 @@ def plain_way(model: ONN, head: Linear) -> Method:
         levels = [image.resize(size, Image.Resampling.BILINEAR) for size in geometry.sizes]
         views = [geometry.views[place] for stack in geometry.index for place in stack]
         crops = [levels[n].crop((x, y, x + side, y + side)) for n, y, x in views]
-        features = model.backbone.predict_on_batch(np.stack(crops).astype("float32"))
+        features = model.backbone.predict_on_batch(np.array(crops, "float32"))
         features /= np.sqrt(np.mean(features**2, axis=1, keepdims=True))
         return softmax(head(features.reshape(len(geometry.index), -1)), axis=1).mean(0).argmax()
 

@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     folder = args.out / "variants"
 
     def fit(unifier: str | None) -> keras_onn.Run:  # One folder, so that features are shared.
-        options = {"backbone": BACKBONE, "overwrite": True, "verbose": False}
+        options: dict[str, Any] = {"backbone": BACKBONE, "overwrite": True, "verbose": False}
         return keras_onn.train(data, folder, unifier=unifier, **options)
 
     models: list[dict[str, Any]] = fit(None).metrics["models"]

@@ -8,7 +8,14 @@ from typing import Any
 import keras_onn
 
 MODULES = (keras_onn, keras_onn.layers, keras_onn.data, keras_onn.training)
-PLUMBING = {"build", "call", "get_config", "from_config", "compute_output_shape", "compute_output_spec"}
+PLUMBING = {
+    "build",
+    "call",
+    "get_config",
+    "from_config",
+    "compute_output_shape",
+    "compute_output_spec",
+}
 
 
 def public() -> Iterator[tuple[str, Any]]:
@@ -21,7 +28,9 @@ def public() -> Iterator[tuple[str, Any]]:
 def describe(name: str, value: Any) -> str:
     arguments = ""
     if callable(value):
-        parameters = inspect.signature(value.__init__ if inspect.isclass(value) else value).parameters
+        parameters = inspect.signature(
+            value.__init__ if inspect.isclass(value) else value
+        ).parameters
         bare = [p.replace(annotation=p.empty) for p in parameters.values() if p.name != "self"]
         arguments = str(inspect.Signature(bare))
     return f"```text\n{name.split('.')[-1]}{arguments}\n\n{inspect.getdoc(value)}\n```\n"

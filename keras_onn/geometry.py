@@ -30,7 +30,7 @@ class View(NamedTuple):
 
 def as_size(value: SizeLike, name: str) -> Size:
     pair: Any = tuple(value) if isinstance(value, Sequence) else (value, value)
-    if len(pair) != 2 or not all(isinstance(side, Integral) and side > 0 for side in pair):
+    if len(pair) != 2 or not all(isinstance(side, Integral) and int(side) > 0 for side in pair):
         raise ValueError(
             f"`{name}` must be a positive integer or (height, width). Received: {name}={value}"
         )

@@ -124,7 +124,7 @@ class Run:
                     f"{self.folder} holds a finished run. Use --overwrite to replace it."
                 )
         elif self.folder.is_file() or (
-            not self._is_started() and any(path.is_file() for path in self.folder.rglob("[!.]*"))
+            not self._is_started() and any(map(_holds_something, self.folder.glob("[!.]*")))
         ):
             raise FileExistsError(f"{self.folder} holds other files. Choose a new or empty folder.")
 
@@ -154,3 +154,7 @@ def load_classifier(source: StrPath | Run | Classifier) -> Classifier:
     if not isinstance(model, ONN | BRPClassifier):
         raise ValueError(f"{source} holds a {type(model).__name__}, not an ONN or a BRPClassifier.")
     return model
+
+
+def _holds_something(path: Path) -> bool:
+    return not path.is_dir() or any(path.iterdir())

@@ -43,10 +43,10 @@ def load(
 
     Example:
 
-    ```python
-    train, val = (keras_onn.data.load("photos/", split) for split in ("train", "val"))
-    model.fit(train, validation_data=val)
-    ```
+    >>> train = keras_onn.data.load("photos", "train", image_size=64, batch_size=8)
+    >>> images, labels = next(iter(train))
+    >>> tuple(images.shape), train.class_names
+    ((8, 64, 64, 3), ['checked', 'ribbed', 'striped'])
     """
     import tensorflow as tf  # Late, so that this package imports on any Keras backend.
 

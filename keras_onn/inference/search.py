@@ -116,7 +116,7 @@ def _evidence(model: ONN, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
 def _cut(pyramid: Sequence[Image.Image], box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     needed = np.array(size[::-1]) / (box[2:] - box[:2])
     level = next((im for im in reversed(pyramid) if (im.size >= needed).all()), pyramid[0])
-    return cut_view(level, size, box.clip(0, 1))
+    return cut_view(level, size, box.clip(0, 1).tolist())
 
 
 def _width(rows: np.ndarray) -> np.ndarray:
@@ -138,7 +138,7 @@ def _closer(box: np.ndarray) -> np.ndarray:
 def _strongest(rows: np.ndarray, count: int) -> np.ndarray:
     """The strongest rows, less those that mostly overlap a stronger one."""
     rows = rows[np.argsort(-rows[:, 4], kind="stable")]
-    kept = []
+    kept: list[np.ndarray] = []
     while len(rows) and len(kept) < count:
         kept.append(rows[0])
         areas = (rows[:, 2:4] - rows[:, :2]).prod(axis=1)

@@ -14,7 +14,7 @@ def describe_presets() -> tuple[list[dict[str, Any]], str]:
     measured = json.loads(resources.files(__package__).joinpath("measured.json").read_bytes())
     rows = []
     for name, preset in (ONN_PRESETS | BRP_PRESETS).items():
-        licence = CHECKPOINTS[preset.backbone].licence if name in ONN_PRESETS else ""
+        licence = CHECKPOINTS[ONN_PRESETS[name].backbone].licence if name in ONN_PRESETS else ""
         row = {"Preset": name, "What": preset.description, "Weights' licence": licence}
         rows.append(row | measured["presets"].get(name, {}))
     return rows, measured["caption"]

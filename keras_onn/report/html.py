@@ -25,7 +25,7 @@ def render_report(
 ) -> str:
     """`outcomes` holds the final model's answers for `records`."""
     ours = metrics["models"][-1]
-    wrong = np.flatnonzero(~outcomes.correct)
+    wrong = np.flatnonzero(~outcomes.correct).tolist()
     pairs = Counter((records[n].labels, names[outcomes.predicted[n]]) for n in wrong)
     mistakes = [
         {

@@ -50,7 +50,7 @@ def explain(
     boxes = [model.boxes[view] for view in order[0, : counts[-1]]]
 
     figure = Figure(figsize=(11, 5.6), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(2.6, 1))
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=(2.6, 1)).flat
     whole, seen, curve = top.subplots(1, 3)
     aspect = np.divide(*image_size(image))
     _show(whole, photo, aspect, "Where it looked, in order")

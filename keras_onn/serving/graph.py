@@ -5,11 +5,10 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from keras_onn.inference.looking import fixed_input
-from keras_onn.layers.resampling import resample
+from keras_onn.layers.resampling import Tensor, resample
 from keras_onn.models import ONN
 from keras_onn.runs import Classifier
 
-Tensor = tf.Tensor
 LUMA = [[0.299], [0.587], [0.114]]  # Pillow's conversion to grey
 CROPS_AT_ONCE = 16
 
@@ -39,7 +38,8 @@ def look(
 
     stops = tf.constant([0, *model.stops()])
 
-    def next_stop(stage, active, order, features, seen, probabilities):  # type: ignore[no-untyped-def]
+    def next_stop(*state: Tensor) -> tuple:
+        stage, active, order, features, seen, probabilities = state
         views = tf.gather(order, active)[:, stops[stage] : stops[stage + 1]]
         rows = tf.repeat(active, tf.shape(views)[1])
         pairs = tf.stack([rows, tf.reshape(views, [-1])], axis=1)

@@ -7,10 +7,10 @@ import tensorflow as tf
 from keras_onn.files import write_json
 from keras_onn.inference.engine import to_litert
 from keras_onn.inference.looking import fixed_input
-from keras_onn.layers.resampling import resample
+from keras_onn.layers.resampling import Tensor, resample
 from keras_onn.models import ONN
 from keras_onn.runs import Classifier
-from keras_onn.serving.graph import Tensor, call_whole, input_size
+from keras_onn.serving.graph import call_whole, input_size
 
 
 def write_litert(model: Classifier, folder: Path) -> None:
@@ -31,7 +31,8 @@ def _look(model: ONN, image: Tensor) -> tuple[Tensor, Tensor]:
     is_stop = tf.constant([float(n + 1 in model.stops()) for n in range(model.passes)])
     image = tf.cast(image, "float32")
 
-    def next_pass(done, sure, order, features, seen, probabilities):  # type: ignore[no-untyped-def]
+    def next_pass(*state: Tensor) -> tuple:
+        done, sure, order, features, seen, probabilities = state
         view = tf.gather(order, done)
         crop = resample(image, size, tf.unstack(tf.gather(boxes, view)))
         vector, maps = model.backbone.read(crop)

@@ -6,10 +6,10 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from keras_onn.layers.resampling import shrink
+from keras_onn.layers.resampling import Tensor, shrink
 from keras_onn.runs import Classifier
 from keras_onn.serving.decoding import decode
-from keras_onn.serving.graph import Tensor, input_size, look
+from keras_onn.serving.graph import input_size, look
 from keras_onn.serving.warmup import write_warmup
 
 

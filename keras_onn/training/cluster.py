@@ -48,20 +48,15 @@ class Cluster:
         return self.strategy.num_replicas_in_sync > 1
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
-        """Every worker's `rows`, joined in the order of their ranks."""
+        """Every worker's `rows`, which have one shape, joined in the order of their ranks."""
         if self.workers == 1:
             return rows
-        local = len(self.devices)
-        shares = self.strategy.experimental_distribute_values_from_function(
-            lambda replica: tf.constant(
-                rows[:0] if replica.replica_id_in_sync_group % local else rows
-            )
-        )
-        return self.strategy.gather(shares, axis=0).numpy()
+        everyone = self.strategy.gather(self._on_replicas(lambda _: rows[None]), axis=0).numpy()
+        return np.concatenate(everyone[:: len(self.devices)])
 
     def any(self, flags: np.ndarray) -> np.ndarray:
         """For each flag, whether any worker has it set."""
-        return self.gather(flags[None].astype("float32")).any(axis=0)
+        return self.gather(flags[None].astype("float32")).sum(axis=0) > 0
 
     def map(
         self, compute: Callable[[Sequence[T]], Iterable[np.ndarray]], items: Sequence[T]
@@ -85,17 +80,25 @@ class Cluster:
         return tf.device(self.devices[turn % len(self.devices)] if self.devices else None)
 
     def broadcast(self, content: bytes) -> bytes:
-        """The first worker's `content`, perhaps with a few zero bytes after it."""
+        """The first worker's `content`."""
         if self.workers == 1:
             return content
-        padded = b"" if self.rank else content + bytes(-len(content) % 4)
-        return self.gather(np.frombuffer(padded, "int32")).tobytes()
+        # A sum with zeros, because gathering an empty tensor crashes TensorFlow.
+        length = int(self.gather(np.array([len(content)]))[0])
+        if not length:
+            return b""
+        words = np.frombuffer(content[:length].ljust(length + -length % 4, b"\0"), "int32")
+        shares = self._on_replicas(lambda replica: np.zeros_like(words) if replica else words)
+        return self.strategy.reduce("sum", shares, axis=None).numpy().tobytes()[:length]
 
     def distribute(self, rows: np.ndarray) -> Any:
         """This worker's rows, divided equally among its devices."""
         if not self.devices:
             return tf.constant(rows)
         parts = np.split(rows, len(self.devices))
+        return self._on_replicas(lambda replica: parts[replica % len(parts)])
+
+    def _on_replicas(self, value: Callable[[int], np.ndarray]) -> Any:
         return self.strategy.experimental_distribute_values_from_function(
-            lambda replica: tf.constant(parts[replica.replica_id_in_sync_group % len(parts)])
+            lambda context: tf.constant(value(context.replica_id_in_sync_group))
         )

@@ -13,7 +13,7 @@ from keras_onn.training.candidates import Sample
 GREEDY_VIEWS = 8  # Past these, a validation split is too small to tell the views apart.
 THRESHOLDS = np.arange(0.3, 1, 0.025)
 # Stopping may give up this much of the expected balanced accuracy, and add this share to the error.
-MOST_REGRET, MOST_EXTRA_ERROR = 0.005, 0.1
+MOST_REGRET, MOST_EXTRA_ERROR = 0.008, 0.1
 RARE = 0.25  # A class is rare below this share of the other classes' mean size.
 
 
@@ -111,6 +111,6 @@ def _thresholds(
 
 def _ends(answers: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """For each image, the first of the stops at which it is sure, or else the last."""
-    sure = (answers >= thresholds[:, None]).any(axis=2)
+    sure = (answers >= thresholds[:, None]).max(axis=2)
     sure[-1] = True
     return sure.argmax(axis=0)

@@ -69,7 +69,7 @@ class Nominator:
             images, labels = encode(some, self.features.model.class_names).nonzero()
             centred = views[images] - self.mean
             others = self.sums[labels]
-            for row, (image, label) in enumerate(zip(images, labels, strict=True)):
+            for row, (image, label) in enumerate(np.column_stack([images, labels]).tolist()):
                 pick = self.picks.get((some[image].digest, label))
                 own = centred[row].mean(axis=0) if pick is None else centred[row, pick]
                 others[row] -= own if are_known else 0
@@ -82,7 +82,8 @@ class Nominator:
 
     def _renominate(self, records: Sequence[Record]) -> np.ndarray:
         """One round. Returns how far each class's own images stand out from the others."""
-        sums, picks = np.zeros_like(self.sums), {}
+        sums = np.zeros_like(self.sums)
+        picks: dict[tuple[str, int], int] = {}
         directions = self._unit(self.sums).T
         totals = np.zeros((2, 3, len(sums)))  # own and other images; count, sum, sum of squares
         for some, views, images, labels, scores in self.score(records):

@@ -119,6 +119,7 @@ def train(
                 engine,
                 settings | {"data": source, "preset": preset, "seed": seed},
             )
+        cluster.any(np.ones(1))  # The others wait: a worker that leaves brings the cluster down.
         for checkpoint in run.cache.glob("checkpoint-*"):
             checkpoint.unlink()
     if verbose and cluster.rank == 0:
@@ -150,7 +151,8 @@ def _train_onn(trainer: ZoomTrainer, name: str, options: dict[str, Any]) -> Resu
     arguments |= {"class_names": data.class_names, "multi_label": data.multi_label}
     if preset.training == "paper":
         return trainer.follow_paper(ONN(**arguments), epochs)
-    return trainer.solve(ONN(**arguments | {"unifier": "mean"}), epochs, arguments.get("unifier"))
+    unifier = arguments.pop("unifier", None)
+    return trainer.solve(ONN(**arguments, unifier="mean"), epochs, unifier)
 
 
 def _finish(

@@ -145,7 +145,7 @@ class Stages:
         def load(item: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
             image = read_image(train[item].path, geometry.base_size)
             crops = []
-            for box in stacks[rng.integers(len(stacks))]:
+            for box in stacks[int(rng.integers(len(stacks)))]:
                 crop = cut_view(
                     image, geometry.crop_size, _jitter(box, rng) if recipe.augment else box
                 )

@@ -160,7 +160,5 @@ def test_stacking_equal_levels_changes_nothing():
 
 def test_dropout_follows_each_of_vggs_pools():
     kinds = with_pool_dropout(build_backbone("VGG16", None, 32), 0.5).layers
-    after = [
-        b.rate for a, b in itertools.pairwise(kinds) if isinstance(a, layers.MaxPooling2D)
-    ]
+    after = [b.rate for a, b in itertools.pairwise(kinds) if isinstance(a, layers.MaxPooling2D)]
     assert after == [0.5] * 5

@@ -20,7 +20,10 @@ def crowded(run, photos):
     records = [Record(str(photos / "test/ribbed/000.png"), (name,)) for name in names]
     rows = np.random.default_rng(0).dirichlet(np.ones(1000), 1000)
     outcomes = score(zip(records, rows, [1] * 1000, strict=True), names)
-    changes = {"models": [{"name": "Ours"} | outcomes.scores], "skipped": [["<img src=x>", "empty"]]}
+    changes = {
+        "models": [{"name": "Ours"} | outcomes.scores],
+        "skipped": [["<img src=x>", "empty"]],
+    }
     return render_report(run.metrics | changes, records, outcomes, names)
 
 

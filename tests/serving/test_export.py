@@ -126,11 +126,10 @@ def test_litert_stops_early_without_tensorflow(marks, tmp_path):
 def test_kerass_own_export_takes_any_size(tmp_path):
     model = ONN(tiny_backbone(), 3, levels=2)
     model.export(tmp_path, verbose=False)
+    loaded = tf.saved_model.load(tmp_path)
     for side in (20, 90):
         images = random_images(2, side, side, 3).astype("float32")
-        np.testing.assert_allclose(
-            tf.saved_model.load(tmp_path).serve(images), model(images), atol=1e-4
-        )
+        np.testing.assert_allclose(loaded.serve(images), model(images), atol=1e-4)
 
 
 def test_a_failed_export_leaves_no_version(run, tmp_path, monkeypatch):

@@ -40,5 +40,6 @@ def die_at(moment):
 
 
 if __name__ == "__main__":
+    pipeline.default_strategy()  # A cluster must be joined before the first tensor is made.
     die_at(sys.argv[4] if sys.argv[4:] else None)
     train(*sys.argv[1:4])
