@@ -46,7 +46,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         tuned = solve_head("", features, train, Sample.of(features, val), "per_view")
         if start is zoom:
             trainer.add_early_exit(tuned)
-        tuned.refit(val)
+        if tuned.refit:
+            tuned.refit(val)
         scores = judge(Predictor(tuned.model), test).scores
         losses = {"Validation loss, frozen": start.loss, "Fine-tuned": tuned.loss}
         figures = {"Test top-1": 100 * scores["top1"], "Passes": scores["passes"]}

@@ -84,7 +84,8 @@ def fit_rivals(model: ONN, run: keras_onn.Run, backbone: str) -> dict[str, tuple
             tried.append(solve_head("", features, train, tuning, pooling, views))
             heads[id(tried[-1])] = views or slice(None)
         best = best_of(tried)
-        best.refit(val)
+        if best.refit:
+            best.refit(val)
         logits = best.model.logits(features.read(test)[0][:, heads[id(best)]])
         return best.model, np.mean(np.argmax(logits, 1) == encode(test, base.class_names).argmax(1))
 

@@ -28,7 +28,8 @@ def plain_backbone(run: keras_onn.Run, model: keras_onn.ONN) -> keras_onn.ONN:
     features = Features(model.replace(views=None), run.cache)
     features.add(train + val)
     plain = solve_head("Plain", features, train, Sample.of(features, val), views=[0])
-    plain.refit(val)
+    if plain.refit:
+        plain.refit(val)
     return plain.model
 
 

@@ -33,7 +33,8 @@ def build_backbone(
             Keras's), `"imagenet"` (Keras's), `"timm/NAME"` on Hugging Face, a timm `.safetensors`
             file, a Keras weights file, or `None` for random weights.
         crop_size: The input size. By default a model's own, or 224.
-        feature_layer: The name of the layer to read. A feature map is averaged.
+        feature_layer: The name of the layer to read, not within a nested model.
+            A feature map is averaged.
 
     Example:
 
@@ -41,11 +42,14 @@ def build_backbone(
     (None, 576)
     """
     size = None if crop_size is None else as_size(crop_size, "crop_size")
+    is_own = isinstance(source, keras.Model) or os.fspath(source).endswith(".keras")
+    if is_own and weights not in ("pretrained", None):
+        raise ValueError(f"A model brings its own weights. Received: weights={weights!r}")
     if isinstance(source, Backbone) and size in (None, source.crop_size) and not feature_layer:
         return source
     if isinstance(source, keras.Model):
         model = _copy(source, size)
-    elif os.fspath(source).endswith(".keras"):
+    elif is_own:
         model = _copy(keras.saving.load_model(Path(source).absolute(), compile=False), size)
     else:
         with_top = feature_layer in ("fc1", "fc2")  # VGG's hidden layers belong to its top.

@@ -1,8 +1,9 @@
 """What every source becomes: one record for each image file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-__all__ = ["SPLITS", "Record"]
+__all__ = ["SPLITS", "Record", "held_out"]
 
 SPLITS = ("train", "val", "test")
 
@@ -24,3 +25,9 @@ class Record:
     split: str | None = None
     group: str | None = None
     digest: str = ""
+
+
+def held_out(records: Sequence[Record]) -> list[Record]:
+    """The test records, less any whose file is also among those that get fitted."""
+    fitted = {record.digest for record in records if record.split != "test"}
+    return [record for record in records if record.digest not in fitted]

@@ -100,6 +100,8 @@ def _convert(backbone: Backbone) -> bytes:
     try:
         content = to_litert(backbone.read, tf.TensorSpec(probe.shape, "float32"))
         actual, _ = LiteRTEngine(content)(list(probe))
+    except (OSError, MemoryError):  # These pass, so they must not be remembered as a failure.
+        raise
     except Exception:  # The converter and the interpreter raise many types for an unknown op.
         return b""
     expected = np.asarray(backbone.read(tf.cast(probe, "float32"))[0], "float32")

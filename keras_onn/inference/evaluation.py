@@ -12,7 +12,7 @@ from keras_onn.data.collection import collect
 from keras_onn.data.images import read_image
 from keras_onn.data.listing import count, some
 from keras_onn.data.noise import add_noise
-from keras_onn.data.records import Record
+from keras_onn.data.records import Record, held_out
 from keras_onn.files import StrPath
 from keras_onn.inference.looking import WholeLook
 from keras_onn.inference.metrics import Outcomes, score
@@ -56,13 +56,12 @@ def evaluate(
     run = run if isinstance(run, Run) else Run(run)
     predictor = Predictor(run, engine)
     if data is None:
-        records = [record for record in run.records if record.split == "test"]
-        if records:
+        stored = run.metrics
+        if records := held_out(run.records):
             scores = judge(predictor, records, passes, noise).scores
-            return scores | {"split": "test", "notes": [], "skipped": []}
+            return scores | {key: stored[key] for key in ("split", "notes", "skipped")}
         if passes or noise:
             raise ValueError(f"{run.folder} has no test split. Give labelled data to evaluate on.")
-        stored = run.metrics
         note = "The run has no test split, so these are the figures that training reported."
         return stored["models"][-1] | {"split": stored["split"], "notes": [note], "skipped": []}
 

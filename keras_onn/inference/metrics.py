@@ -22,16 +22,22 @@ def encode(records: Sequence[Record], class_names: Sequence[str]) -> np.ndarray:
 
 def balancing_weights(labels: np.ndarray) -> np.ndarray:
     """Weights that sum to 1, and give every class that occurs the same total."""
-    weights = 1 / np.bincount(labels)[labels]
+    _, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    weights = 1 / counts[places]
     return weights / weights.sum()
 
 
-def log_loss(probabilities: np.ndarray, targets: np.ndarray, multi_label: bool) -> float:
-    """Class-balanced; for several labels, the mean over all yes-or-no answers."""
+def surprise(probabilities: np.ndarray, targets: np.ndarray, multi_label: bool) -> np.ndarray:
+    """Each row's log loss; for several labels, the mean over its yes-or-no answers."""
     if multi_label:
-        return float(-np.log(np.where(targets, probabilities, 1 - probabilities) + TINY).mean())
-    losses = -np.log((probabilities * targets).sum(axis=1) + TINY)
-    return float(losses @ balancing_weights(targets.argmax(axis=1)))
+        return -np.log(np.where(targets, probabilities, 1 - probabilities) + TINY).mean(axis=-1)
+    return -np.log((probabilities * targets).sum(axis=-1) + TINY)
+
+
+def log_loss(probabilities: np.ndarray, targets: np.ndarray, multi_label: bool) -> float:
+    """The mean `surprise`, with the classes balanced if an image has one."""
+    weights = None if multi_label else balancing_weights(targets.argmax(axis=1))
+    return float(np.average(surprise(probabilities, targets, multi_label), weights=weights))
 
 
 def average_precision(scores: np.ndarray, truth: np.ndarray) -> float:

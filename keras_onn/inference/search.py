@@ -57,8 +57,8 @@ def search(
 ) -> list[Finding]:
     """Finds and labels things in an image of any size, strongest first.
 
-    The model's own views are the first hot spots. Each round zooms into the strongest ones, as one
-    batch, until none improves or the image has no more detail.
+    The views of the model's geometry are the first hot spots. Each round zooms into the strongest
+    ones, as one batch, until none improves or the image has no more detail.
 
     Args:
         run: A run folder, a model, or a `Predictor`, which saves loading it for each image.
@@ -85,7 +85,7 @@ def search(
         crops = [_cut(pyramid, box, model.geometry.crop_size) for box in boxes]
         return np.column_stack([boxes, *_evidence(model, look.engine(crops)[0])])
 
-    found = measure(np.array(model.boxes))  # rows of box, strength, class, probability
+    found = measure(np.array(model.geometry.boxes))  # rows of box, strength, class, probability
     fresh = _strongest(found, top)
     while len(fresh := fresh[_has_detail(fresh, original, model.geometry.crop_size)]):
         closer = measure(np.concatenate([_closer(row[:4]) for row in fresh]))

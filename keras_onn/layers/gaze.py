@@ -54,8 +54,8 @@ class Gaze(keras.layers.Layer):
         self.thresholds = constant("thresholds", NEVER, len(self.boxes), logits_shape[1])
 
     def call(self, logits: Tensor, passes: Tensor = None) -> Tensor:
-        logits *= self.scales[-1] if passes is None else ops.take(self.scales, passes - 1)[:, None]
-        return ops.sigmoid(logits) if self.multi_label else ops.softmax(logits)
+        scale = self.scales[-1] if passes is None else ops.take(self.scales, passes - 1)[:, None]
+        return (ops.sigmoid if self.multi_label else ops.softmax)(logits * scale)
 
     def is_sure(self, probabilities: Tensor, passes: Tensor) -> Tensor:
         return ops.any(probabilities >= ops.take(self.thresholds, passes - 1, axis=0), axis=1)

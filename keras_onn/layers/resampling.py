@@ -58,7 +58,7 @@ def _resample_rows(images: Tensor, count: Any, start: Any, stop: Any) -> Tensor:
     inside = ops.clip(sources, 0.0, rows - 1)
     weights = ops.relu(1 - ops.abs(sources + 0.5 - centres) / reach)
     weights = ops.where(ops.equal(sources, inside), weights, 0.0)
-    weights /= ops.sum(weights, axis=-1, keepdims=True)
+    weights = weights / ops.sum(weights, axis=-1, keepdims=True)
 
     flat = ops.reshape(images, (-1, length, width * channels))
     bands = ops.cast(ops.take(flat, ops.cast(inside[:, 0], "int32"), axis=1), "float32")

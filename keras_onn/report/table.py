@@ -11,7 +11,7 @@ COLUMNS = {"top1": "Top-1", "top5": "Top-5", "balanced": "Balanced", "map": "mAP
 SPLITS = {
     "test": "Test split: {images}, held out from all fitting and choosing",
     "val": (
-        "Validation split: {images}. These figures come from before the final refit on it, but it "
+        "Validation split: {images}. These figures come from before any refit on it, but it "
         "chose the model, so they are optimistic. Add a test split for held-out figures"
     ),
     "given": "Given data: {images} that the run was not fitted on",

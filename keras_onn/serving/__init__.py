@@ -29,6 +29,9 @@ def export(run: StrPath | Run | Classifier, out: StrPath, format: str = "saved_m
         raise ValueError(f"`format` must be one of {list(writers)}. Received: format={format!r}")
     model = load_classifier(run)
     versions = Path(out).expanduser()
+    other = "model.tflite" if format == "saved_model" else "saved_model.pb"
+    if any(versions.glob(f"[0-9]*/{other}")):  # A server would try to load the newest of either.
+        raise FileExistsError(f"{out} holds exports in another format. Choose another folder.")
     versions.mkdir(parents=True, exist_ok=True)
     # A server polls `out` for folders with a number for a name, and passes over this one.
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=versions) as scratch:

@@ -8,7 +8,7 @@ from tqdm.keras import TqdmCallback
 
 from keras_onn.data.collection import Collection
 from keras_onn.data.images import read_image
-from keras_onn.data.records import Record
+from keras_onn.data.records import Record, held_out
 from keras_onn.data.views import fit_input
 from keras_onn.models import BRPClassifier
 from keras_onn.models.brp_presets import BRP_PRESETS
@@ -42,6 +42,6 @@ def train_brp(preset: str, data: Collection, seed: int) -> Result:
     def refit(records: Sequence[Record]) -> None:
         model.fit_readout(*arrays([*train, *records]))
 
-    if not data.split("test"):  # Else nothing is scored before the refit.
+    if not held_out(data.records):  # Else nothing is scored before the refit.
         refit([])
     return Result(Candidate(preset, model, refit=refit))

@@ -16,7 +16,7 @@ def balanced_scale(logits: np.ndarray, targets: np.ndarray) -> float:
 
 def label_scales(scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Platt scaling for each label, pulled towards a shared fit so that a rare label has one."""
-    mean, spread = scores.mean(axis=0), scores.std(axis=0) + 1e-6
+    mean, spread = scores.mean(), scores.std() + 1e-6
     design = np.stack([(scores - mean) / spread, np.ones_like(scores)]).astype("float64")
     doubt = 1 / (len(scores) + 2)
     soft = np.where(targets, 1 - doubt, doubt)

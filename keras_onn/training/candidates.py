@@ -11,6 +11,9 @@ from keras_onn.inference.metrics import encode
 from keras_onn.runs import Classifier
 from keras_onn.training.features import Features
 
+Refit = Callable[[Sequence[Record]], None]
+MOST_IMAGES, MOST_VIEWS = 1000, 64_000
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -29,15 +32,17 @@ class Sample:
     @classmethod
     def of(cls, features: Features, records: Sequence[Record]) -> "Sample":
         """Enough of `records` to tune on, taken from each class in turn."""
+        model = features.model
         turns: Counter[tuple[str, ...]] = Counter()
         ranked = []
         for record in sorted(records, key=lambda record: record.digest):
-            turns[record.labels] += 1
+            # Several labels are calibrated to how often they occur, so they are drawn evenly.
+            turns[record.labels] += not model.multi_label
             ranked.append((turns[record.labels], record))
-        names = features.model.class_names
         ranked.sort(key=lambda pair: pair[0])
-        chosen = [record for _, record in ranked[: max(1000, 3 * len(names))]]
-        return cls(*features.read(chosen), encode(chosen, names))
+        size = max(min(MOST_IMAGES, MOST_VIEWS // model.passes), 2 * model.num_classes)
+        chosen = [record for _, record in ranked[:size]]
+        return cls(*features.read(chosen), encode(chosen, model.class_names))
 
     def views(self, places: Sequence[int] | None) -> "Sample":
         return self if places is None else replace(self, features=self.features[:, list(places)])
@@ -52,14 +57,15 @@ class Candidate:
         model: The model.
         loss: Its class-balanced validation log loss.
         sample: The validation images, in the model's views.
-        refit: Adds records to the fit. The settings and the calibration stay.
+        refit: Adds records to the fit. The settings and the calibration stay. A model that was
+            trained by gradient has none.
     """
 
     name: str
     model: Classifier
     loss: float = 0.0
     sample: Sample | None = None
-    refit: Callable[[Sequence[Record]], None] = lambda records: None
+    refit: Refit | None = None
 
 
 @dataclass

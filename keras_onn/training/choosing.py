@@ -55,7 +55,13 @@ def best_of(candidates: list[Candidate]) -> Candidate:
 
 
 def hold_contest(
-    model: ONN, data: Collection, cache: Path, engine: str, cluster: Cluster, try_grid: bool
+    model: ONN,
+    data: Collection,
+    cache: Path,
+    engine: str,
+    cluster: Cluster,
+    try_grid: bool,
+    rivals_only: bool = False,
 ) -> Contest:
     """Solves every head on `model`'s views, and on the grid if that sees more."""
     train, val = data.split("train"), data.split("val")
@@ -70,8 +76,6 @@ def hold_contest(
     contest = Contest(solve_head("Plain backbone", features, train, sample, views=[0]))
     if model.passes == 1:
         return contest
-    for pooling, name in POOLED.items():
-        contest.zooms.append(solve_head(name, features, train, sample, pooling))
 
     # The centre crops are rivals whatever the focal points; usually they are among the views.
     centred = Geometry.of(model.geometry.sizes, [(0.5, 0.5)]).views[1:]
@@ -84,6 +88,11 @@ def hold_contest(
         name = f"Centre crop, zoom {zoom:.2f}"
         contest.crops.append(solve_head(name, centre_features, train, centre_sample, views=[place]))
 
+    if rivals_only:
+        return contest
+
+    for pooling, name in POOLED.items():
+        contest.zooms.append(solve_head(name, features, train, sample, pooling))
     if try_grid and not _covers(model.geometry):
         logger.info("The focal points leave part of the finest level unseen. Trying a grid too.")
         features, sample = cached(model.replace(focal_points="grid"))

@@ -62,7 +62,8 @@ def _greedy_order(model: ONN, sample: Sample) -> list[int]:
     alone = np.stack([model.logits(sample.features, mask) for mask in masks], axis=1)
 
     def loss(views: list[int]) -> float:
-        logits = alone[:, views]
+        # Beside the whole image, the "context" head averages only the other views.
+        logits = alone[:, views[model.unifier.pooling == "context" :]]
         averages = model.unifier.pooling != "per_view"
         merged = logits.mean(axis=1) if averages else np.asarray(model.merger(logits))
         if not model.multi_label:

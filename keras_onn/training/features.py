@@ -77,7 +77,7 @@ class Features:
         rows = np.frombuffer(b"".join(blobs), bfloat16).reshape(len(records), -1)
         views, width = len(self.model.boxes), self.model.backbone.width
         vectors = rows[:, : views * width].astype("float32").reshape(-1, views, width)
-        return vectors, rows[:, views * width :]
+        return vectors, rows[:, views * width :].copy()
 
     def batches(self, records: Sequence[Record]) -> Iterator[tuple[slice, np.ndarray]]:
         """The records' features a part at a time, each with its place in `records`."""

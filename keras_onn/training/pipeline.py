@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_onn.data.collection import Collection, collect
+from keras_onn.data.listing import count, some
+from keras_onn.data.records import held_out
 from keras_onn.files import StrPath
 from keras_onn.geometry import FocalPoints, SizeLike
 from keras_onn.inference.evaluation import judge
@@ -146,10 +148,13 @@ def _train_onn(trainer: ZoomTrainer, name: str, options: dict[str, Any]) -> Resu
     epochs = arguments.pop("finetune_epochs", preset.finetune_epochs)
     if not arguments.keys() & {"zoom", "base_size"}:
         side = int(np.clip(data.short_side, *BASE_SIZES))
-        crop = max(arguments["backbone"].crop_size)
-        arguments["base_size"] = side if side > crop else 2 * crop
+        crop = arguments["backbone"].crop_size
+        zoom = side / max(crop) if side > max(crop) else 2
+        arguments["base_size"] = tuple(round(zoom * length) for length in crop)
     arguments |= {"class_names": data.class_names, "multi_label": data.multi_label}
     if preset.training == "paper":
+        if not epochs:
+            raise ValueError(f"{name} trains every stage, so `finetune_epochs` must be at least 1.")
         return trainer.follow_paper(ONN(**arguments), epochs)
     unifier = arguments.pop("unifier", None)
     return trainer.solve(ONN(**arguments, unifier="mean"), epochs, unifier)
@@ -159,15 +164,21 @@ def _finish(
     run: Run, data: Collection, result: Result, engine: str, settings: dict[str, Any]
 ) -> None:
     """Refits on the validation split, and scores where the heads have not been fitted."""
-    split = "test" if data.split("test") else "val"
-    chosen, val, records = result.chosen, data.split("val"), data.split(split)
+    chosen, val, test = result.chosen, data.split("val"), held_out(data.records)
+    split, records = ("test", test) if test else ("val", val)
     rows = [*(rival for rival in result.rivals if rival is not chosen), chosen]
-    if split == "test":
-        for row in rows:
-            row.refit(val)
+    if test and chosen.refit:  # The rivals get the data that the chosen model gets, and no more.
+        for refit in filter(None, (row.refit for row in rows)):
+            refit(val)
     outcomes = [judge(Predictor(row.model, engine), records) for row in rows]
-    if split == "val":
+    if not test and chosen.refit:
         chosen.refit(val)
+
+    notes = data.notes + result.notes
+    if copies := len(data.split("test")) - len(test):
+        notes.append(f"Left {count(copies, 'test image')} unscored, as copies of fitted files.")
+    if unscored := set(data.class_names).difference(*(record.labels for record in records)):
+        notes.append(f"The figures say nothing of classes with no {split} image: {some(unscored)}.")
 
     names = [row.name for row in rows[:-1]]
     names.append(f"Chosen: {chosen.name}" if result.candidates else chosen.name)
@@ -183,7 +194,7 @@ def _finish(
             for c in result.candidates
         ],
         "by_passes": result.by_passes,
-        "notes": data.notes + result.notes,
+        "notes": notes,
         "skipped": data.skipped,
     }
     report = render_report(metrics, records, outcomes[-1], data.class_names)

@@ -1,7 +1,7 @@
 """The ONN paper's four stages, sections 3.1 to 3.4."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from keras_onn.data.views import cut_view
 from keras_onn.files import StrPath
 from keras_onn.geometry import WHOLE
 from keras_onn.inference.engine import KerasEngine
-from keras_onn.inference.metrics import encode, log_loss, score
+from keras_onn.inference.metrics import balancing_weights, encode, score, surprise
 from keras_onn.layers import LinearUnifier
 from keras_onn.models import ONN
 from keras_onn.parallel import ordered_map, progress
@@ -103,14 +103,13 @@ class Stages:
         inputs = keras.Input(model.unifier.input.shape[1:])
         unifier = keras.Model(inputs, model.unifier(inputs))
         estimates = unifier.output_shape[1]
-        if (
-            model.merger.mode == "max"
-        ):  # Only some focal points hold evidence, so judge them merged.
+        # Only some focal points hold evidence, so judge them merged.
+        if model.merger.mode == "max":
             unifier, estimates = keras.Model(inputs, model.merger(unifier.output)), 1
 
         def validate() -> float:
-            rows = [self._activate(unifier(model.arrange(x))) for _, x in features.batches(val)]
-            return self._loss(np.concatenate(rows), val)
+            parts = (self._activate(unifier(model.arrange(x))) for _, x in features.batches(val))
+            return self._loss((rows for part in parts for rows in part), val)
 
         task = Task(
             "Unification", unifier, len(train), estimates, load, validate, model.multi_label
@@ -154,7 +153,7 @@ class Stages:
 
         def validate() -> float:
             boxes = list(dict.fromkeys(box for stack in stacks for box in map(tuple, stack)))
-            return self._loss(np.stack(list(self._classify(val, boxes))), val)
+            return self._loss(self._classify(val, boxes), val)
 
         crops = keras.Input((*geometry.crop_size, 3))
         logits = self.head(keras.layers.Reshape((1, -1))(model.backbone(crops)))
@@ -198,11 +197,13 @@ class Stages:
     def _activate(self, logits: Any) -> np.ndarray:
         return np.asarray(ops.sigmoid(logits) if self.model.multi_label else ops.softmax(logits))
 
-    def _loss(self, probabilities: np.ndarray, records: Sequence[Record]) -> float:
-        """The mean log loss of each record's estimates."""
-        estimates = probabilities.reshape(len(records), -1, self.model.num_classes).swapaxes(0, 1)
-        targets = self._targets(records)
-        return float(np.mean([log_loss(p, targets, self.model.multi_label) for p in estimates]))
+    def _loss(self, estimates: Iterable[np.ndarray], records: Sequence[Record]) -> float:
+        """The log loss of a stream that holds each record's rows of probabilities."""
+        is_multi = self.model.multi_label
+        pairs = zip(estimates, records, strict=True)
+        losses = [surprise(rows, self._targets([r]), is_multi).mean() for rows, r in pairs]
+        weights = None if is_multi else balancing_weights(np.array([r.labels[0] for r in records]))
+        return float(np.average(losses, weights=weights))
 
     def _score(self, answers: Any, records: Sequence[Record]) -> dict[str, Any]:
         """Scores `(rows, passes)` for each record, where each row counts as one answer."""

@@ -58,11 +58,15 @@ class ZoomTrainer:
             result.chosen = self._unify(self._stages(network), UNIFYING, f"Zoom, {unifier} unifier")
             result.candidates.append(result.chosen)
         result.by_passes = self.add_early_exit(result.chosen)
+        if result.by_passes and not result.by_passes[-2]["stopped"]:
+            result.notes.append(
+                "Images seldom or never stop early: validation could not show that this is safe. "
+                "A rare class needs validation images for that."
+            )
         return result
 
     def add_early_exit(self, candidate: Candidate) -> list[dict[str, float]]:
-        counts = Counter(label for record in self.data.split("train") for label in record.labels)
-        sizes = np.array([counts[name] for name in self.data.class_names])
+        sizes = self._class_sizes()
         return fit_early_exit(candidate.model, candidate.sample, sizes) if candidate.sample else []
 
     def finetune(self, model: ONN, start: Candidate, epochs: int, box: Any = None) -> ONN:
@@ -83,20 +87,29 @@ class ZoomTrainer:
         stages.baseline(recipe)
         stages.focal_point_training(recipe)
         chosen = self._unify(stages, recipe, "Zoom, the paper's four stages")
-        rivals = self._contest(model.replace(unifier="mean")).rivals
+        rivals = self._contest(model.replace(unifier="mean"), rivals_only=True).rivals
         note = "The rivals in this table use the trained backbone, with a closed-form head."
         return Result(chosen, rivals, [*rivals, chosen], [note])
 
     def _unify(self, stages: Stages, recipe: Recipe, name: str) -> Candidate:
         stages.unification(recipe)
+        if not stages.model.multi_label:  # As with the solved heads, classes get equal priors.
+            bias = stages.model.unifier.logits.bias
+            bias.assign(bias - np.log(self._class_sizes()).astype("float32"))
         sample = Sample.of(Features(stages.model, self.cache), self.data.split("val"))
         logits = np.asarray(stages.model.logits(sample.features))
         return Candidate(
             name, stages.model, calibrate(stages.model, logits, sample.targets), sample
         )
 
-    def _contest(self, model: ONN) -> Contest:
-        return hold_contest(model, self.data, self.cache, self.engine, self.cluster, self.try_grid)
+    def _class_sizes(self) -> np.ndarray:
+        counts = Counter(label for record in self.data.split("train") for label in record.labels)
+        return np.array([counts[name] for name in self.data.class_names])
+
+    def _contest(self, model: ONN, rivals_only: bool = False) -> Contest:
+        return hold_contest(
+            model, self.data, self.cache, self.engine, self.cluster, self.try_grid, rivals_only
+        )
 
     def _stages(self, model: ONN) -> Stages:
         strategy = self.cluster.strategy

@@ -50,7 +50,7 @@ def test_fit_learns_what_the_thumbnail_loses(unifier, tmp_path):
     y, x = np.indices((64, 64))
     labels = np.arange(16) % 2
     images = np.stack([x % 2, y % 2])[labels, ..., None] * 100 + random_images(16, 64, 64, 3) // 16
-    model = ONN(tiny_backbone(), 2, unifier=unifier, levels=2, focal_points=[(0.5, 0.5)])
+    model = ONN(tiny_backbone(), 2, unifier=unifier, levels=2, focal_points=[(0, 0), (1, 1)])
     model.compile(
         keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy", metrics=["accuracy"]
     )

@@ -103,8 +103,7 @@ def test_every_variant_exports_in_both_formats(make, photos, tmp_path):
     model, path = make(), photos / "test/ribbed/000.png"
     expected = Predictor(model).predict(path)[0]
     probabilities = list(expected.probabilities.values())
-    first, second = (keras_onn.export(model, tmp_path, kind) for kind in ("saved_model", "litert"))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
+    first, second = (keras_onn.export(model, tmp_path / k, k) for k in ("saved_model", "litert"))
     outputs = serve(tf.saved_model.load(first).signatures, [path.read_bytes()])
     np.testing.assert_allclose(outputs["probabilities"][0], probabilities, atol=0.02)
     if expected.labels is not None:
@@ -137,3 +136,11 @@ def test_a_failed_export_leaves_no_version(run, tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         keras_onn.export(run, tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_versions_count_up_and_formats_do_not_mix(run, tmp_path):
+    for _ in range(2):
+        keras_onn.export(run, tmp_path, "litert")
+    with pytest.raises(FileExistsError, match="another format"):
+        keras_onn.export(run, tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]

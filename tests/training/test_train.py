@@ -11,6 +11,7 @@ import keras_onn
 from keras_onn import ONN, Predictor, Run
 from keras_onn.data.collection import collect
 from keras_onn.training import zoom
+from keras_onn.training.calibration import label_scales
 from keras_onn.training.candidates import Sample
 from keras_onn.training.early_exit import fit_early_exit
 from keras_onn.training.features import Features
@@ -192,3 +193,20 @@ def test_opening_a_model_runs_none_of_its_code(tmp_path):
         assert "__lambda__" in json.dumps(json.loads(archive.read("config.json")))
     with pytest.raises(ValueError, match="needs code to load"):
         Predictor(tmp_path / "model.keras")
+
+
+def test_copies_of_training_files_are_not_scored_as_held_out(photos, tmp_path):
+    data = shutil.copytree(photos, tmp_path / "data")
+    shutil.rmtree(data / "test/striped")
+    shutil.copy(data / "train/ribbed/000.png", data / "test/ribbed/copy.png")
+    run = train(data, tmp_path / "run")
+    assert run.metrics["models"][-1]["images"] == keras_onn.evaluate(run)["images"] == 8
+    notes = " ".join(run.metrics["notes"])
+    assert "Left 1 test image unscored" in notes and "no test image: " in notes
+
+
+def test_a_label_without_validation_examples_is_still_reported():
+    rng = np.random.default_rng(0)
+    targets = (rng.random((200, 5)) < 0.2) * [1, 1, 1, 1, 0]
+    scale, shift = label_scales(0.8 * targets + rng.normal(0, 0.05, (200, 5)), targets)
+    assert (0.8 * scale + shift > 0).all() and (shift < 0).all()
