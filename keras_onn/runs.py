@@ -1,8 +1,9 @@
 """The run folder: what it holds, its format version, and who may write to it."""
 
 import json
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,7 @@ class Run:
     def writing(self, overwrite: bool) -> Iterator[None]:
         """Holds the run for one training. The lock dies with its process."""
         self._check_free(overwrite)
+        is_new = not self.folder.exists()
         self.cache.mkdir(parents=True, exist_ok=True)
         (self.cache / "README.txt").write_text("keras_onn's work in progress. Safe to delete.\n")
         lock = filelock.FileLock(self.cache / "lock")
@@ -92,6 +94,10 @@ class Run:
             yield
         finally:
             lock.release()
+            if is_new and {path.name for path in self.cache.iterdir()} <= {"README.txt", "lock"}:
+                shutil.rmtree(self.cache)  # It failed before any work, so nothing stays behind.
+                with suppress(OSError):
+                    self.folder.rmdir()
 
     def finish(
         self,

@@ -71,13 +71,13 @@ def make_parser() -> argparse.ArgumentParser:
 
     explain = command("explain", "draw where the model looked in a photo")
     explain.add_argument("image", metavar="IMAGE")
-    explain.add_argument("--out", required=True, metavar="PNG")
+    explain.add_argument("--out", required=True, type=_picture, metavar="PNG")
 
     search = command("search", "find and label things anywhere in an image")
     search.add_argument("image", metavar="IMAGE")
     search.add_argument("--top", type=int, metavar="N", help="the most boxes (default: 5)")
     search.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
-    search.add_argument("--out", metavar="PNG", help="also draw the boxes")
+    search.add_argument("--out", type=_picture, metavar="PNG", help="also draw the boxes")
 
     command("presets", "list the presets", takes_run=False)
 
@@ -90,6 +90,12 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _weights(text: str) -> str | None:
     return None if text.lower() == "none" else text
+
+
+def _picture(text: str) -> str:
+    if not text.lower().endswith((".png", ".jpg", ".jpeg")):
+        raise argparse.ArgumentTypeError(f"expected a name ending in .png or .jpg, not {text!r}")
+    return text
 
 
 def _passes(text: str) -> int | str:

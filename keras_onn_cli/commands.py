@@ -54,15 +54,16 @@ def predict(
     for result in predictor.stream(paths, **options):
         failed |= bool(result.error)
         label = result.label if result.labels is None else ";".join(result.labels)
+        chance = "" if result.probability is None else f"{result.probability:.4f}"
         if format == "json":
             print(json.dumps(result.as_dict()))
         elif format == "csv":
-            numbers = ["", ""] if result.error else [f"{result.probability:.4f}", result.passes]
-            table.writerow([_inert(result.path), _inert(label or ""), *numbers, result.error])
+            answer = [_inert(label or ""), chance, result.passes or "", result.error]
+            table.writerow([_inert(result.path), *answer])
         elif result.error:
             print(f"{result.path}\terror: {result.error}")
         else:
-            print(f"{result.path}\t{label}\t{result.probability:.3f}")
+            print(f"{result.path}\t{label or '(no label)'}\t{chance}")
     return int(failed)
 
 

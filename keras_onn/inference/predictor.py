@@ -28,7 +28,7 @@ class Prediction:
 
     Attributes:
         path: The file.
-        label: The most probable class.
+        label: The most probable class; `None` if a multi-label model finds no class.
         probability: Its probability.
         probabilities: Every class's probability, by name.
         passes: How many times the backbone ran.
@@ -91,6 +91,8 @@ class Predictor:
     ) -> Iterator[Prediction]:
         """Like `predict`, but lazy: memory stays flat however many paths come."""
         count = self.count(passes)
+        if isinstance(paths, bytes | np.ndarray | Image.Image):
+            raise TypeError("`Predictor` takes file paths. For pixels, call `predictor.model`.")
         files = find_images([paths] if isinstance(paths, str | os.PathLike) else paths)
         for batch in ordered_map(lambda part: self._predict(part, count), batched(files, BATCH)):
             yield from batch
@@ -121,4 +123,6 @@ class Predictor:
         by_name = dict(zip(self.class_names, probabilities.tolist(), strict=True))
         label = self.class_names[probabilities.argmax()]
         labels = [name for name in by_name if by_name[name] >= 0.5] if self.multi_label else None
+        if labels == []:
+            return Prediction(path, None, None, by_name, passes, labels)
         return Prediction(path, label, by_name[label], by_name, passes, labels)

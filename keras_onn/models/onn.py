@@ -137,6 +137,8 @@ class ONN(keras.Model):
 
     def stops(self, passes: int | None = None) -> list[int]:
         """The counts of passes after which to ask `step`; given `passes`, that count alone."""
+        if passes is not None and passes < 1:
+            raise ValueError(f"`passes` must be at least 1. Received: passes={passes}")
         if passes is not None and not (self.stops_early or passes >= self.passes):
             raise ValueError(f"This model's unifier needs all of its {self.passes} passes.")
         last = min(passes or self.passes, self.passes)

@@ -28,7 +28,7 @@ def octets(data: tf.Tensor, start: int | tf.Tensor, size: int) -> tf.Tensor:
 def number(digits: tf.Tensor, little_endian: bool | tf.Tensor = False) -> tf.Tensor:
     """The unsigned integer whose bytes lie along the last axis."""
     rising = tf.constant([256**place for place in range(digits.shape[-1])], tf.int64)
-    return tf.reduce_sum(digits * tf.where(little_endian, rising, rising[::-1]), axis=-1)
+    return tf.reduce_sum(digits * tf.where(little_endian, rising, tf.reverse(rising, [0])), axis=-1)
 
 
 def one_of(value: tf.Tensor, choices: Sequence[int | bytes]) -> tf.Tensor:

@@ -210,7 +210,8 @@ def bmp(data: tf.Tensor) -> Header:
     def pixels() -> tf.Tensor:
         rows = tf.io.decode_raw(field(data, start, height * stride), tf.uint8)
         rows = tf.reshape(rows, [height, stride])[:, : width * bits // 8]
-        image = tf.reshape(rows[:: tf.where(top_down, 1, -1)], [height, width, -1])
+        rows = tf.where(top_down, rows, tf.reverse(rows, [0]))
+        image = tf.reshape(rows, [height, width, -1])
         palette = _colours(field(data, 14 + header_bytes, 1024), 4)
         image = tf.cond(
             bits == 8, lambda: tf.gather(palette, tf.cast(image[..., 0], tf.int32)), lambda: image

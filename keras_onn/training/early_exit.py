@@ -11,9 +11,12 @@ from keras_onn.training.calibration import balanced_scale
 from keras_onn.training.candidates import Sample
 
 GREEDY_VIEWS = 8  # Past these, a validation split is too small to tell the views apart.
-THRESHOLDS = np.arange(0.3, 1, 0.025)
+THRESHOLDS = (*np.arange(0.3, 0.99, 0.025), 0.99, 0.999)
 # Stopping may give up this much of the expected balanced accuracy, and add this share to the error.
 MOST_REGRET, MOST_EXTRA_ERROR = 0.008, 0.1
+# A small validation split cannot show a rare loss. With n images, a stop must also be sure in its
+# own right, at least 1 - n / TRUSTED, and a horizon needs half of TRUSTED.
+TRUSTED = 400
 RARE = 0.25  # A class is rare below this share of the other classes' mean size.
 
 
@@ -97,9 +100,10 @@ def _thresholds(
         may_stop &= is_rare  # Nothing shows that stopping for a common class would spare it.
     stops = np.array(model.stops())
     best, fewest = np.full((len(stops), model.num_classes), NEVER), np.inf
-    for threshold, horizon in itertools.product(
-        THRESHOLDS, stops if may_stop.all() else stops[-1:]
-    ):
+    trust = len(labels) / TRUSTED
+    levels = [threshold for threshold in THRESHOLDS if threshold >= 1 - trust]
+    horizons = stops if may_stop.all() and trust >= 0.5 else stops[-1:]
+    for threshold, horizon in itertools.product(levels, horizons):
         thresholds = np.where(may_stop, threshold * (stops < horizon)[:, None], NEVER)
         ends = _ends(answers, thresholds)
         early = answers[ends, images].argmax(axis=1)

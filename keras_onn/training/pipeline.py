@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_onn.data.collection import Collection, collect
 from keras_onn.data.listing import count, some
-from keras_onn.data.records import held_out
+from keras_onn.data.records import SPLITS, held_out
 from keras_onn.files import StrPath
 from keras_onn.geometry import FocalPoints, SizeLike
 from keras_onn.inference.evaluation import judge
@@ -101,6 +101,8 @@ def train(
         run = Run(run.folder / f".worker-{cluster.rank}")
     with run.writing(overwrite):
         collection = collect(data, run.cache / "images", seed=seed)
+        sizes = ", ".join(f"{len(collection.split(split)):,} {split}" for split in SPLITS)
+        logger.info("Images: %s. Classes: %s.", sizes, some(collection.class_names))
         for path, reason in collection.skipped:
             logger.warning("Skipping %s: %s", path, reason)
         keras.utils.set_random_seed(seed)
@@ -175,6 +177,8 @@ def _finish(
         chosen.refit(val)
 
     notes = data.notes + result.notes
+    if joined := [name for name in data.class_names if ";" in name or "|" in name]:
+        notes.append(f"{joined[0]!r} is one class. For several labels, name the column `labels`.")
     if copies := len(data.split("test")) - len(test):
         notes.append(f"Left {count(copies, 'test image')} unscored, as copies of fitted files.")
     if unscored := set(data.class_names).difference(*(record.labels for record in records)):

@@ -61,7 +61,7 @@ class ZoomTrainer:
         if result.by_passes and not result.by_passes[-2]["stopped"]:
             result.notes.append(
                 "Images seldom or never stop early: validation could not show that this is safe. "
-                "A rare class needs validation images for that."
+                "It needs more validation images, above all of rare classes."
             )
         return result
 

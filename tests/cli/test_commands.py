@@ -98,4 +98,5 @@ def test_bad_input_gets_one_message(call, photos, tmp_path, folder, flags, messa
     shutil.copytree(photos / "test/ribbed", tmp_path / "one/ribbed")
     data = photos if folder == "photos" else tmp_path / folder
     status, out, err = call("train", data, "--out", tmp_path / "run", *flags)
-    assert (status, out) == (1, "") and message in err and err.count("\n") == 1
+    assert (status, out) == (1, "") and message in err.splitlines()[-1]
+    assert err.count("error") == 1 and not (tmp_path / "run").exists()

@@ -210,3 +210,8 @@ def test_a_label_without_validation_examples_is_still_reported():
     targets = (rng.random((200, 5)) < 0.2) * [1, 1, 1, 1, 0]
     scale, shift = label_scales(0.8 * targets + rng.normal(0, 0.05, (200, 5)), targets)
     assert (0.8 * scale + shift > 0).all() and (shift < 0).all()
+
+
+def test_a_tiny_faultless_validation_split_does_not_license_early_guesses(run):
+    thresholds = np.asarray(run.load_model().gaze.thresholds)
+    assert thresholds[0].min() > 0.95
