@@ -1,6 +1,6 @@
 """Times projection plus winner-take-all against `Dense` plus `top_k`, and against `flyhash`.
 
-    pip install flyhash
+    pip install --no-deps flyhash  # It asks for NumPy 1, but runs on 2.
     python -m benchmarks.brp_speed
 
 The contenders take turns on the same images, and the median of each is reported. `Dense` plus

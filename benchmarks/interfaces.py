@@ -4,10 +4,14 @@ A ratio is our time over the baseline's, so lower is better.
 """
 
 import itertools
+import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -16,7 +20,11 @@ from PIL import Image
 
 import keras_onn
 from benchmarks.common import make_parser, publish, run_command, seconds, splits, trained
+from keras_onn.data.collection import Collection
+from keras_onn.data.records import Record
 from keras_onn.layers import FocalCrop, ZoomPyramid
+from keras_onn.training import Stages
+from keras_onn.training.zoom import FINE_TUNING
 
 Job = Callable[[], object]
 
@@ -69,6 +77,27 @@ def model_jobs(model: keras_onn.ONN, served: Path) -> Callable[..., dict[str, tu
     return jobs
 
 
+def waiting_share(photo: Path, out: Path) -> float:
+    """The share of a fine-tuning epoch in which the optimiser waits for its next batch."""
+    kinds = ["train"] * 96 + ["val"]
+    records = [Record(str(photo), (str(n % 2),), split) for n, split in enumerate(kinds)]
+    model = keras_onn.ONN("MobileNetV3Large", 2, unifier="mean")
+    stages = Stages(model, Collection(records, ["0", "1"], False, [], [], 0), out / "waiting")
+    asked, given = [], []
+
+    def timed(batches: Iterable[object], *_: object) -> Iterator[object]:
+        for batch in batches:
+            given.append(time.perf_counter())
+            yield batch
+            asked.append(time.perf_counter())
+
+    with mock.patch("keras_onn.training.loop.progress", timed):
+        stages.focal_point_training(replace(FINE_TUNING, epochs=1))
+    shutil.rmtree(out / "waiting")
+    # The first step traces the graph, and is left out.
+    return float(np.sum(np.subtract(given[1:], asked[:-1])) / (asked[-1] - asked[0]))
+
+
 def commands(run: keras_onn.Run, photos: dict[str, Path], out: Path) -> list[dict[str, object]]:
     """Beside the time that importing TensorFlow takes."""
     python = [sys.executable, "-c", "import tensorflow"]
@@ -112,6 +141,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             row[f"{batch} x {size}"] = warm_seconds(ours) / baselines[baseline]
     publish(list(rows.values()), args.out / "interfaces.md", digits=2)
     publish(commands(run, photos, args.out), args.out / "commands.md")
+    for size, photo in photos.items():
+        share = waiting_share(photo, args.out)
+        print(f"Fine-tuning on {size} waits for input {share:.1%} of the time.")
 
 
 if __name__ == "__main__":

@@ -26,10 +26,11 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `Executor.map`, but reads only a little ahead, so that memory stays flat."""
     pending: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(CORES) as pool:
+    # Two spare threads keep the cores busy while others wait for a disk or an engine.
+    with ThreadPoolExecutor(CORES + 2) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * CORES:
+            if len(pending) > 2 * CORES + 2:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

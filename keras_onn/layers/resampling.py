@@ -15,6 +15,7 @@ __all__ = ["resample", "shrink"]
 
 Tensor = Any
 BLOCK = 16
+LARGE = 2_000_000  # Pixels. Images that may be this large go one at a time, to bound the memory.
 
 
 def resample(images: Tensor, size: Any, box: Any = WHOLE) -> Tensor:
@@ -22,9 +23,16 @@ def resample(images: Tensor, size: Any, box: Any = WHOLE) -> Tensor:
 
     `box` is (left, top, right, bottom) within [0, 1]; it and `size` may hold tensors.
     """
-    images = _resample_rows(images, size[0], box[1], box[3])
-    images = _resample_rows(ops.swapaxes(images, 1, 2), size[1], box[0], box[2])
-    return ops.swapaxes(images, 1, 2)
+
+    def resize(batch: Tensor) -> Tensor:
+        batch = _resample_rows(batch, size[0], box[1], box[3])
+        batch = _resample_rows(ops.swapaxes(batch, 1, 2), size[1], box[0], box[2])
+        return ops.swapaxes(batch, 1, 2)
+
+    count, height, width, _ = images.shape
+    if count == 1 or (height and width and height * width < LARGE):
+        return resize(images)
+    return ops.map(lambda image: resize(image[None])[0], images)
 
 
 def shrink(images: Tensor, limit: Size) -> Tensor:

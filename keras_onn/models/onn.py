@@ -111,6 +111,7 @@ class ONN(keras.Model):
         # Config.
         self.backbone, self.unifier, self.merger, self.gaze = backbone, head, merger, gaze
         self.geometry = geometry
+        self.views = tuple(places)
         self.class_names = names
         self.num_classes = len(names)
         self.multi_label = multi_label
@@ -127,7 +128,7 @@ class ONN(keras.Model):
             merge=merge,
             multi_label=multi_label,
             class_names=names,
-            views=None if views is None else places,
+            views=None if views is None or places == [*range(len(geometry.views))] else places,
         )
 
     @property

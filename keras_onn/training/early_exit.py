@@ -3,17 +3,18 @@
 import itertools
 
 import numpy as np
+from scipy.special import log_softmax
 
-from keras_onn.inference.metrics import balancing_weights, log_loss
+from keras_onn.inference.metrics import balancing_weights
 from keras_onn.layers.gaze import NEVER
 from keras_onn.models import ONN
 from keras_onn.training.calibration import balanced_scale
 from keras_onn.training.candidates import Sample
 
-GREEDY_VIEWS = 8  # Past these, a validation split is too small to tell the views apart.
+GREEDY_VIEWS = 12  # Past these, a validation split is too small to tell the views apart.
 THRESHOLDS = (*np.arange(0.3, 0.99, 0.025), 0.99, 0.999)
 # Stopping may give up this much of the expected balanced accuracy, and add this share to the error.
-MOST_REGRET, MOST_EXTRA_ERROR = 0.008, 0.1
+MOST_REGRET, MOST_EXTRA_ERROR = 0.003, 0.1
 # A small validation split cannot show a rare loss. With n images, a stop must also be sure in its
 # own right, at least 1 - n / TRUSTED, and a horizon needs half of TRUSTED.
 TRUSTED = 400
@@ -60,18 +61,23 @@ def fit_early_exit(model: ONN, sample: Sample, class_sizes: np.ndarray) -> list[
 
 
 def _greedy_order(model: ONN, sample: Sample) -> list[int]:
-    """Each next view is the one that most lowers the loss, given those before it."""
+    """Each next view is the one that brings the answer closest to that from all views.
+
+    On a small validation split, that is a far steadier guide than the labels are.
+    """
     masks = np.eye(model.passes, dtype="float32")[:, None]
     alone = np.stack([model.logits(sample.features, mask) for mask in masks], axis=1)
+    final = np.asarray(model.gaze(model.logits(sample.features)))
 
     def loss(views: list[int]) -> float:
         # Beside the whole image, the "context" head averages only the other views.
         logits = alone[:, views[model.unifier.pooling == "context" :]]
         averages = model.unifier.pooling != "per_view"
         merged = logits.mean(axis=1) if averages else np.asarray(model.merger(logits))
-        if not model.multi_label:
-            merged = merged * balanced_scale(merged, sample.targets) / float(model.gaze.scales[-1])
-        return log_loss(np.asarray(model.gaze(merged)), sample.targets, model.multi_label)
+        if model.multi_label:
+            return float(np.mean(np.logaddexp(0, merged) - final * merged))
+        logs = log_softmax(merged * balanced_scale(merged, sample.targets), axis=1)
+        return float(-(final * logs).sum(axis=1) @ balancing_weights(sample.targets.argmax(axis=1)))
 
     order = [0] if model.unifier.pooling == "context" else []
     rest = [view for view in range(model.passes) if view not in order]
@@ -87,8 +93,7 @@ def _thresholds(
     """`(stops, classes)`: the thresholds that save the most passes at next to no cost.
 
     One threshold holds up to a horizon, past which further views no longer help an unsure image.
-    The cost is measured with the probabilities from all views, which is far steadier on a small
-    validation split than counting mistakes is.
+    The cost is measured with the probabilities from all views, like the order.
     """
     images, final, weights = np.arange(len(labels)), answers[-1], balancing_weights(labels)
     allowed = min(MOST_REGRET, MOST_EXTRA_ERROR * (1 - final.max(axis=1)) @ weights)

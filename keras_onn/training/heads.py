@@ -24,7 +24,8 @@ def solve_head(
     views: Sequence[int] | None = None,
 ) -> Candidate:
     """Shrinkage LDA, or ridge regression for several labels, with the lowest validation loss."""
-    model = features.model.replace(unifier=pooling, merge="mean", views=views)
+    places = [features.model.views[n] for n in views or range(features.model.passes)]
+    model = features.model.replace(unifier=pooling, merge="mean", views=places)
     sample = sample.views(views)
     rows = np.asarray(model.unifier.pool(sample.features))
     moments = Moments(rows.shape[2], model.num_classes)
