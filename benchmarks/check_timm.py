@@ -3,6 +3,8 @@
 KERAS_BACKEND=torch python -m benchmarks.check_timm
 """
 
+import sys
+
 import keras
 import numpy as np
 import timm
@@ -15,7 +17,8 @@ from keras_onn.backbones.timm import CHECKPOINTS, fetch
 def main() -> None:
     pixels = np.random.default_rng(0).integers(256, size=(2, 14, 14, 3)).astype("float32")
     pixels = keras.ops.convert_to_numpy(keras.ops.image.resize(pixels, (224, 224)))
-    for name, checkpoint in CHECKPOINTS.items():
+    for name in sys.argv[1:] or CHECKPOINTS:
+        checkpoint = CHECKPOINTS[name]
         overlay = {"file": fetch(checkpoint.repo)}
         theirs = timm.create_model(checkpoint.repo[5:], True, pretrained_cfg_overlay=overlay).eval()
         mean, deviation = (np.float32(theirs.pretrained_cfg[key]) for key in ("mean", "std"))

@@ -28,12 +28,14 @@ def flaws(out: Path, seed: int) -> None:
     publish(rows, out / "flaws.md")
 
 
-def far_away(data: Path, out: Path, searched: int) -> None:
+def far_away(data: Path, out: Path, compared: int, searched: int) -> None:
     boxes = draw_far_away(collect(data, out).records, out.resolve() / "far_away")
     run = trained(out / "far_away", out / "far_away-run")
     predictor, test = keras_onn.Predictor(run), splits(run)[2]
-    grid = {"name": "The same head, full grid"} | judge(predictor, test, "all").scores
-    models = [*run.metrics["models"], grid]
+    models, some = run.metrics["models"], sample(test, compared)
+    for name, is_full in (("chosen focal points", False), ("full grid", True)):
+        scores = judge(predictor, some, "all" if is_full else None).scores
+        models.append({"name": f"On {len(some)} of them: {name}"} | scores)
     rows = [{"Model": m["name"], "Top-1": 100 * m["top1"], "Passes": m["passes"]} for m in models]
     publish(rows, out / "far_away.md")
 
@@ -54,13 +56,14 @@ def far_away(data: Path, out: Path, searched: int) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser(__doc__)
     parser.add_argument("set", choices=["flaws", "far_away"])
-    parser.add_argument("--searched", type=int, default=300, help="test images for `search`")
+    parser.add_argument("--compared", type=int, default=600, help="test images on the full grid")
+    parser.add_argument("--searched", type=int, default=200, help="test images for `search`")
     parser.add_argument("--seed", type=int, default=0, help="of the flawed parts")
     args = parser.parse_args(argv)
     if args.set == "flaws":
         flaws(args.out, args.seed)
     else:
-        far_away(args.data, args.out, args.searched)
+        far_away(args.data, args.out, args.compared, args.searched)
 
 
 if __name__ == "__main__":

@@ -93,13 +93,17 @@ class _Modules:
     def _depth(key: str) -> list[Any]:
         stem = key.startswith(("conv_stem", "conv1", "bn1", "stem"))
         body = key.startswith(("blocks", "layer", "stages", "features"))
-        # Keras reaches a shortcut before the block's last convolution, which has the same shape.
+        # A stage or a block starts with its downsampling.
         parts = key.replace("downsample", "0").split(".")
         return [not stem, not body, [part.zfill(3) if part.isdigit() else part for part in parts]]
 
-    def take(self, part: str, outputs: int, size: int) -> dict[str, np.ndarray]:
+    def take(self, layer: keras.Layer, part: str, outputs: int, size: int) -> dict[str, np.ndarray]:
         """The next module whose `part` has this many outputs and values."""
+        # A ResNet's shortcut can have the shape of the branch beside it, so it goes by name.
+        is_shortcut = bool(re.fullmatch(r"conv\d_block1_0_\w+", layer.name))
         for module, tensors in self.unused.items():
+            if is_shortcut != bool(re.match(r"layer.*downsample", module)):
+                continue
             if part in tensors and (len(tensors[part]), tensors[part].size) == (outputs, size):
                 return self.unused.pop(module)
         raise ValueError(f"{self.mismatch} at this crop size: a layer has no match.")
@@ -125,16 +129,19 @@ def convert(model: keras.Model, name: str, source: str) -> keras.Model:
             return x
         channels = x.shape[-1]
         if isinstance(layer, layers.BatchNormalization):
-            found = modules.take("running_mean", channels, channels)
+            found = modules.take(layer, "running_mean", channels, channels)
             layer = altered(layer, epsilon=1e-5)
             values = [found[part] for part in ("weight", "bias", "running_mean", "running_var")]
         elif isinstance(layer, layers.LayerNormalization):
-            found = modules.take("weight", channels, channels)
+            found = modules.take(layer, "weight", channels, channels)
             if layer is model.layers[-1]:  # timm's ConvNeXt pools before its last normalisation.
                 x = layers.GlobalAveragePooling2D()(x)
             layer, values = altered(layer, axis=-1), [found["weight"], found["bias"]]
         elif type(layer).__name__ == "LayerScale":
-            layer, values = altered(layer), [modules.take("gamma", channels, channels)["gamma"]]
+            layer, values = (
+                altered(layer),
+                [modules.take(layer, "gamma", channels, channels)["gamma"]],
+            )
         else:
             return _linear(layer, x, modules)
         x = layer(x)
@@ -150,7 +157,7 @@ def _linear(layer: keras.Layer, x: Tensor, modules: _Modules) -> Tensor:
     """A convolution or a dense layer."""
     shape = tuple(layer.kernel.shape)
     outputs = shape[-2] if isinstance(layer, layers.DepthwiseConv2D) else shape[-1]
-    found = modules.take("weight", outputs, int(np.prod(shape)))
+    found = modules.take(layer, "weight", outputs, int(np.prod(shape)))
     changes: dict[str, Any] = {"use_bias": "bias" in found}
     if not isinstance(layer, layers.Dense):
         # timm's ResNet strides in a block's 3 x 3 convolution; Keras's in the 1 x 1 before it.

@@ -190,7 +190,7 @@ class ONN(keras.Model):
         shapes = [[tuple(w.shape) for w in model.unifier.weights] for model in (self, other)]
         if shapes[0] == shapes[1]:
             other.unifier.set_weights(self.unifier.get_weights())
-            other.gaze.scales.assign(ops.ones_like(other.gaze.scales) * self.gaze.scales[-1])
+            other.gaze.scales.assign(ops.ones(len(other.boxes)) * self.gaze.scales[-1])
         return other
 
     def get_config(self) -> dict[str, Any]:

@@ -5,6 +5,8 @@ import keras
 import numpy as np
 import pytest
 from keras import applications, layers
+from PIL import Image
+from safetensors.numpy import load_file
 
 from keras_onn import ONN, build_backbone
 from keras_onn.backbones import build, timm
@@ -65,16 +67,17 @@ def test_a_local_weights_file_gives_the_applications_features(tmp_path):
 
 
 @pytest.mark.slow
-def test_converted_weights_still_recognise_a_banana(real_data):
-    from PIL import Image
-    from safetensors.numpy import load_file
-
+@pytest.mark.parametrize("name", ["MobileNetV3Large", "EfficientNetB0", "ResNet50"])
+def test_converted_weights_still_recognise_a_banana(name, real_data):
     paths = sorted((real_data / "grocery/train/Banana").iterdir())[:4]
     pixels = np.stack([Image.open(path).resize((224, 224)) for path in paths])
-    top = load_file(timm.fetch(timm.CHECKPOINTS["MobileNetV3Large"].repo))
-    x = as_numpy(build_backbone("MobileNetV3Large")(pixels))
-    x = x @ top["conv_head.weight"][..., 0, 0].T + top["conv_head.bias"]
-    logits = (x * np.clip(x / 6 + 0.5, 0, 1)) @ top["classifier.weight"].T + top["classifier.bias"]
+    top = load_file(timm.fetch(timm.CHECKPOINTS[name].repo))
+    x = as_numpy(build_backbone(name)(pixels))
+    if name.startswith("MobileNet"):
+        x = x @ top["conv_head.weight"][..., 0, 0].T + top["conv_head.bias"]
+        x = x * np.clip(x / 6 + 0.5, 0, 1)
+    last = "fc" if name == "ResNet50" else "classifier"
+    logits = x @ top[f"{last}.weight"].T + top[f"{last}.bias"]
     assert logits.mean(axis=0).argmax() == 954  # ImageNet's class "banana"
 
 
