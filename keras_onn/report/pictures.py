@@ -1,6 +1,7 @@
 """Pictures of where a model looked, and of what it found."""
 
 import io
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
+from scipy.special import log_softmax
 
 from keras_onn.data.images import image_size, read_image
 from keras_onn.data.views import cut_view
@@ -54,22 +56,29 @@ def explain(
     whole, seen, curve = top.subplots(1, 3)
     aspect = np.divide(*image_size(image))
     _show(whole, photo, aspect, "Where it looked, in order")
-    for number, box in enumerate(boxes, 1):
-        _frame(whole, box, str(number) if number <= MOST_CROPS else "")
+    # Of many passes, show the first, and those that speak most for the answer.
+    crops = [cut_view(photo, size, box) for box in boxes]
+    logits = np.asarray(model.view_logits(look.engine(crops)[0]))
+    support = logits if model.multi_label else log_softmax(logits, axis=1)
+    telling = 1 + np.argsort(-support[1:, probabilities[-1].argmax()])
+    shown = [0, *sorted(telling[: MOST_CROPS - 1].tolist())]
+    for number, box in enumerate(boxes):
+        _frame(whole, box, str(number + 1) if number in shown else "")
     _show(seen, _foveate(photo, boxes, size), aspect, "What it saw")
 
     for place in np.argsort(-probabilities[-1])[:3]:
         curve.plot(counts, probabilities[:, place], "o-", label=" " + model.class_names[place])
-    curve.set(xlabel="Passes", ylabel="Probability", ylim=(-0.02, 1.02), xticks=counts)
+    curve.set(xlabel="Passes", ylabel="Probability", ylim=(-0.02, 1.02))
+    curve.locator_params("x", integer=True, min_n_ticks=1)
     answer = f"{model.class_names[probabilities[-1].argmax()]}: {probabilities[-1].max():.0%}"
     curve.set_title(answer, parse_math=False)
     for text in curve.legend(fontsize=8).get_texts():
         text.set_parse_math(False)
 
-    for number, axes in enumerate(bottom.subplots(1, MOST_CROPS)):
+    for number, axes in itertools.zip_longest(shown, bottom.subplots(1, MOST_CROPS)):
         axes.axis("off")
-        if number < len(boxes):
-            axes.imshow(cut_view(photo, size, boxes[number]))
+        if number is not None:
+            axes.imshow(crops[number])
             axes.set_title(f"Pass {number + 1}", fontsize=9)
     return _render(figure)
 
