@@ -9,7 +9,8 @@ from keras_onn.backbones.variants import with_pool_dropout
 
 @dataclass(frozen=True)
 class ONNPreset:
-    """
+    """One entry of the zoo.
+
     Attributes:
         description: One line for `keras-onn presets`.
         backbone: A keras.applications name. Its weights and licence are in `timm.CHECKPOINTS`.
@@ -17,6 +18,7 @@ class ONNPreset:
         pool_dropout: The dropout rate after each max pooling layer.
         training: `"solve"` fits heads in closed form; `"paper"` runs the paper's four stages.
         finetune_epochs: Epochs of focal point training; for the paper, the most in each stage.
+        early_exit: Whether `train` lets the model stop before it has read every view.
     """
 
     description: str
@@ -25,6 +27,7 @@ class ONNPreset:
     pool_dropout: float = 0.0
     training: Literal["solve", "paper"] = "solve"
     finetune_epochs: int = 0
+    early_exit: bool = True
 
     def arguments(self, **overrides: Any) -> dict[str, Any]:
         """The arguments of `ONN`, with the backbone built."""
@@ -53,9 +56,10 @@ ONN_PRESETS = {
     "onn_resnet50": ONNPreset("A frozen ResNet50, on six views.", "ResNet50", {"levels": 2}),
     "onn_vgg16": ONNPreset("A frozen VGG16, on six views.", "VGG16", {"levels": 2}),
     "onn_accurate": ONNPreset(
-        "The most accurate: ConvNeXt-Tiny from ImageNet-22k, on six views.",
+        "The most accurate: ConvNeXt-Tiny from ImageNet-22k, always on six views.",
         "ConvNeXtTiny",
         {"levels": 2},
+        early_exit=False,
     ),
     "onn_vgg16_l4": _paper(levels=4, zoom=1.683),
     "onn_vgg16_l8": _paper(levels=8, zoom=1.25),

@@ -159,7 +159,7 @@ def _train_onn(trainer: ZoomTrainer, name: str, options: dict[str, Any]) -> Resu
             raise ValueError(f"{name} trains every stage, so `finetune_epochs` must be at least 1.")
         return trainer.follow_paper(ONN(**arguments), epochs)
     unifier = arguments.pop("unifier", None)
-    return trainer.solve(ONN(**arguments, unifier="mean"), epochs, unifier)
+    return trainer.solve(ONN(**arguments, unifier="mean"), epochs, unifier, preset.early_exit)
 
 
 def _finish(

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_onn.backbones.graph import rewire
 from keras_onn.data.collection import Collection
+from keras_onn.layers.gaze import NEVER
 from keras_onn.models import ONN
 from keras_onn.training.candidates import Candidate, Result, Sample
 from keras_onn.training.choosing import POOLED, Contest, best_of, hold_contest
@@ -36,7 +37,9 @@ class ZoomTrainer:
     seed: int
     try_grid: bool
 
-    def solve(self, model: ONN, finetune_epochs: int, unifier: str | None) -> Result:
+    def solve(
+        self, model: ONN, finetune_epochs: int, unifier: str | None, early_exit: bool = True
+    ) -> Result:
         """Closed-form heads on the frozen backbone and, if asked, on a fine-tuned copy."""
         frozen = self._contest(model)
         result = Result(best_of(frozen.candidates), frozen.rivals, frozen.candidates)
@@ -58,7 +61,13 @@ class ZoomTrainer:
             result.chosen = self._unify(self._stages(network), UNIFYING, f"Zoom, {unifier} unifier")
             result.candidates.append(result.chosen)
         result.by_passes = self.add_early_exit(result.chosen)
-        if result.by_passes and not result.by_passes[-2]["stopped"]:
+        if not early_exit:  # The order and the scales still serve `passes=N`.
+            thresholds = result.chosen.model.gaze.thresholds
+            thresholds.assign(np.full(thresholds.shape, NEVER))
+            result.by_passes = [
+                row | {"stopped": float(row is result.by_passes[-1])} for row in result.by_passes
+            ]
+        elif result.by_passes and not result.by_passes[-2]["stopped"]:
             result.notes.append(
                 "Images seldom or never stop early: validation could not show that this is safe. "
                 "It needs more validation images, above all of rare classes."

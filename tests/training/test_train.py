@@ -215,3 +215,8 @@ def test_a_label_without_validation_examples_is_still_reported():
 def test_a_tiny_faultless_validation_split_does_not_license_early_guesses(run):
     thresholds = np.asarray(run.load_model().gaze.thresholds)
     assert thresholds[0].min() > 0.95
+
+
+def test_the_accurate_preset_reads_every_view(photos, tmp_path):
+    run = train(photos, tmp_path, preset="onn_accurate")
+    assert np.asarray(run.load_model().gaze.thresholds).min() > 1
