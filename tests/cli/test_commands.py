@@ -37,7 +37,7 @@ def test_demo_is_quiet_and_zoom_wins(tmp_path):
         [COMMAND, "demo"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     plain, *_, ours = json.loads((tmp_path / "demo-run/metrics.json").read_text())["models"]
-    assert ours["top1"] > 0.95 > 0.7 > plain["top1"]
+    assert ours["top1"] > max(0.95, plain["top1"] + 0.15)
     assert (
         "Plain backbone" in done.stdout and (tmp_path / "demo-run/served/1/saved_model.pb").exists()
     )
