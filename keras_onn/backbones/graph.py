@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-Tensor = Any
+from keras_onn.layers.resampling import Tensor
 
 
 def rewire(

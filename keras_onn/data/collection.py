@@ -40,6 +40,11 @@ class Collection:
     notes: list[str]
     short_side: int
 
+    @property
+    def base_side(self) -> int:
+        """The default side of the finest level: `short_side`, held within 448 to 1068."""
+        return min(max(self.short_side, 448), 1068)
+
     def split(self, name: str) -> list[Record]:
         """Returns the records of `train`, `val` or `test`; there may be none."""
         split = split_named(name)

@@ -66,7 +66,7 @@ def load(
     records = collection.split(split)
     if not records:
         raise ValueError(f"{source} has no {split} split.")
-    size = image_size or min(max(collection.short_side, 448), 1068)
+    size = image_size or collection.base_side
     height, width = np.broadcast_to(size, 2).tolist()
     index_of = {name: index for index, name in enumerate(collection.class_names)}
     multi_label = collection.multi_label

@@ -21,8 +21,13 @@ TRUSTED = 400
 RARE = 0.25  # A class is rare below this share of the other classes' mean size.
 
 
-def fit_early_exit(model: ONN, sample: Sample, class_sizes: np.ndarray) -> list[dict[str, float]]:
-    """Sets the weights of `model.gaze`, and returns what each count of passes buys."""
+def fit_early_exit(
+    model: ONN, sample: Sample, class_sizes: np.ndarray, may_stop: bool = True
+) -> list[dict[str, float]]:
+    """Sets the weights of `model.gaze`, and returns what each count of passes buys.
+
+    Without `may_stop`, only the order and the scales are fitted, which a fixed count still uses.
+    """
     if not model.stops_early or model.passes == 1:
         return []
     maps = sample.maps.astype("float32")
@@ -47,7 +52,8 @@ def fit_early_exit(model: ONN, sample: Sample, class_sizes: np.ndarray) -> list[
     )
 
     labels = sample.targets.argmax(axis=1)
-    thresholds = _thresholds(model, answers, labels, class_sizes)
+    never = np.full((len(stops), model.num_classes), NEVER)
+    thresholds = _thresholds(model, answers, labels, class_sizes) if may_stop else never
     model.gaze.thresholds.assign(thresholds[np.searchsorted(stops, np.arange(model.passes) + 1)])
     ended, weights = _ends(answers, thresholds), balancing_weights(labels)
     return [

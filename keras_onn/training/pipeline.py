@@ -32,8 +32,6 @@ __all__ = ["train"]
 
 logger = logging.getLogger("keras_onn")
 
-BASE_SIZES = (448, 1068)
-
 
 def train(
     data: Any,
@@ -149,8 +147,7 @@ def _train_onn(trainer: ZoomTrainer, name: str, options: dict[str, Any]) -> Resu
     arguments = preset.arguments(**options)
     epochs = arguments.pop("finetune_epochs", preset.finetune_epochs)
     if not arguments.keys() & {"zoom", "base_size"}:
-        side = int(np.clip(data.short_side, *BASE_SIZES))
-        crop = arguments["backbone"].crop_size
+        side, crop = data.base_side, arguments["backbone"].crop_size
         zoom = side / max(crop) if side > max(crop) else 2
         arguments["base_size"] = tuple(round(zoom * length) for length in crop)
     arguments |= {"class_names": data.class_names, "multi_label": data.multi_label}

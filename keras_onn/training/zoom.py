@@ -9,7 +9,6 @@ import numpy as np
 
 from keras_onn.backbones.graph import rewire
 from keras_onn.data.collection import Collection
-from keras_onn.layers.gaze import NEVER
 from keras_onn.models import ONN
 from keras_onn.training.candidates import Candidate, Result, Sample
 from keras_onn.training.choosing import POOLED, Contest, best_of, hold_contest
@@ -60,23 +59,21 @@ class ZoomTrainer:
             network = model.replace(backbone=result.chosen.model.backbone, unifier=unifier)
             result.chosen = self._unify(self._stages(network), UNIFYING, f"Zoom, {unifier} unifier")
             result.candidates.append(result.chosen)
-        result.by_passes = self.add_early_exit(result.chosen)
-        if not early_exit:  # The order and the scales still serve `passes=N`.
-            thresholds = result.chosen.model.gaze.thresholds
-            thresholds.assign(np.full(thresholds.shape, NEVER))
-            result.by_passes = [
-                row | {"stopped": float(row is result.by_passes[-1])} for row in result.by_passes
-            ]
-        elif result.by_passes and not result.by_passes[-2]["stopped"]:
+        result.by_passes = self.add_early_exit(result.chosen, early_exit)
+        if early_exit and result.by_passes and not result.by_passes[-2]["stopped"]:
             result.notes.append(
                 "Images seldom or never stop early: validation could not show that this is safe. "
                 "It needs more validation images, above all of rare classes."
             )
         return result
 
-    def add_early_exit(self, candidate: Candidate) -> list[dict[str, float]]:
+    def add_early_exit(self, candidate: Candidate, may_stop: bool = True) -> list[dict[str, float]]:
         sizes = self._class_sizes()
-        return fit_early_exit(candidate.model, candidate.sample, sizes) if candidate.sample else []
+        return (
+            fit_early_exit(candidate.model, candidate.sample, sizes, may_stop)
+            if candidate.sample
+            else []
+        )
 
     def finetune(self, model: ONN, start: Candidate, epochs: int, box: Any = None) -> ONN:
         """`model` on a copy of its backbone after focal point training, or training on `box`."""
