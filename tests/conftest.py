@@ -5,6 +5,12 @@ import keras
 import pytest
 from hypothesis import settings
 
+# A GPU multiplies float32 with 10 bits by default, which is a twentieth of a grey level off.
+if keras.backend.backend() == "jax":
+    import jax
+
+    jax.config.update("jax_default_matmul_precision", "highest")
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
