@@ -8,7 +8,7 @@ from keras import ops
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.layers.resampling import Tensor
 
-NEVER = 2.0  # A threshold that no probability reaches.
+NEVER = 2.0  # A threshold that no lead reaches.
 
 
 @keras.saving.register_keras_serializable(package="keras_onn")
@@ -23,7 +23,7 @@ class Gaze(keras.layers.Layer):
         saliency: `(channels,)`. Scores the first view's feature map under each other view, and
             adds to that view's prior. Only a model that starts with the whole image sets it.
         scales: `(views,)`. The factor on the logits after 1, 2, ... passes.
-        thresholds: `(views, classes)`. The probability at which a class ends the search.
+        thresholds: `(views, classes)`. The `leads` at which a class ends the search.
 
     Args:
         boxes: Where each view lies in the image.
@@ -58,7 +58,8 @@ class Gaze(keras.layers.Layer):
         return (ops.sigmoid if self.multi_label else ops.softmax)(logits * scale)
 
     def is_sure(self, probabilities: Tensor, passes: Tensor) -> Tensor:
-        return ops.any(probabilities >= ops.take(self.thresholds, passes - 1, axis=0), axis=1)
+        thresholds = ops.take(self.thresholds, passes - 1, axis=0)
+        return ops.any(leads(probabilities) >= thresholds, axis=1)
 
     def first(self) -> Tensor:
         """The view with which every image starts."""
@@ -92,3 +93,12 @@ class Gaze(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("boxes", "map_shape", "multi_label")
         return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+def leads(probabilities: Tensor) -> Tensor:
+    """Each probability over the sum of the best two.
+
+    Further views change an answer when a rival is close, not when the rest is spread thinly.
+    """
+    best, _ = ops.top_k(probabilities, min(2, probabilities.shape[-1]))
+    return probabilities / ops.sum(best, axis=-1, keepdims=True)

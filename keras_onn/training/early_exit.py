@@ -1,22 +1,20 @@
 """Learning, without the test split, in which order to read views and when to stop."""
 
-import itertools
-
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax, softmax
 
 from keras_onn.inference.metrics import balancing_weights
-from keras_onn.layers.gaze import NEVER
+from keras_onn.layers.gaze import NEVER, leads
 from keras_onn.models import ONN
 from keras_onn.training.calibration import balanced_scale
 from keras_onn.training.candidates import Sample
 
 GREEDY_VIEWS = 12  # Past these, a validation split is too small to tell the views apart.
-THRESHOLDS = (*np.arange(0.3, 0.99, 0.025), 0.99, 0.999)
+# A lead must be this many times the drift. Below 1, a rule passes on validation data only by luck.
+MARGINS = np.geomspace(1, 30, 50)
 # Stopping may give up this much of the expected balanced accuracy, and add this share to the error.
 MOST_REGRET, MOST_EXTRA_ERROR = 0.003, 0.1
-# A small validation split cannot show a rare loss. With n images, a stop must also be sure in its
-# own right, at least 1 - n / TRUSTED, and a horizon needs half of TRUSTED.
+# A small validation split cannot show a rare loss. With n images, a lead is at least 1 - n / this.
 TRUSTED = 400
 RARE = 0.25  # A class is rare below this share of the other classes' mean size.
 
@@ -55,7 +53,7 @@ def fit_early_exit(
     never = np.full((len(stops), model.num_classes), NEVER)
     thresholds = _thresholds(model, answers, labels, class_sizes) if may_stop else never
     model.gaze.thresholds.assign(thresholds[np.searchsorted(stops, np.arange(model.passes) + 1)])
-    ended, weights = _ends(answers, thresholds), balancing_weights(labels)
+    ended, weights = _ends(np.asarray(leads(answers)), thresholds), balancing_weights(labels)
     return [
         {
             "passes": int(stop),
@@ -98,8 +96,8 @@ def _thresholds(
 ) -> np.ndarray:
     """`(stops, classes)`: the thresholds that save the most passes at next to no cost.
 
-    One threshold holds up to a horizon, past which further views no longer help an unsure image.
-    The cost is measured with the probabilities from all views, like the order.
+    An image stops once its lead is more than the unread views are likely to overturn. The cost is
+    measured with the probabilities from all views, like the order.
     """
     images, final, weights = np.arange(len(labels)), answers[-1], balancing_weights(labels)
     allowed = min(MOST_REGRET, MOST_EXTRA_ERROR * (1 - final.max(axis=1)) @ weights)
@@ -109,24 +107,33 @@ def _thresholds(
     may_stop = np.asarray(model.unifier.logits.kernel).any(axis=0)
     if (is_rare & (np.bincount(labels, minlength=len(is_rare)) == 0)).any():
         may_stop &= is_rare  # Nothing shows that stopping for a common class would spare it.
-    stops = np.array(model.stops())
-    best, fewest = np.full((len(stops), model.num_classes), NEVER), np.inf
-    trust = len(labels) / TRUSTED
-    levels = [threshold for threshold in THRESHOLDS if threshold >= 1 - trust]
-    horizons = stops if may_stop.all() and trust >= 0.5 else stops[-1:]
-    for threshold, horizon in itertools.product(levels, horizons):
-        thresholds = np.where(may_stop, threshold * (stops < horizon)[:, None], NEVER)
-        ends = _ends(answers, thresholds)
-        early = answers[ends, images].argmax(axis=1)
+    shares, drift = np.asarray(leads(answers)), _drift(answers)
+    for margin in MARGINS:  # The cheapest first.
+        enough = expit(margin * drift).clip(1 - len(labels) / TRUSTED)
+        thresholds = np.where(may_stop, enough[:, None], NEVER)
+        early = answers[_ends(shares, thresholds), images].argmax(axis=1)
         regret = (final.max(axis=1) - final[images, early]) @ weights
-        passes = stops[ends].mean()
-        if passes < fewest and regret <= allowed and (early == labels)[must_keep].all():
-            best, fewest = thresholds, passes
-    return best
+        if regret <= allowed and (early == labels)[must_keep].all():
+            return thresholds
+    return np.full_like(thresholds, NEVER)
 
 
-def _ends(answers: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """For each image, the first of the stops at which it is sure, or else the last."""
-    sure = (answers >= thresholds[:, None]).max(axis=2)
+def _drift(answers: np.ndarray) -> np.ndarray:
+    """For each stop, how far the remaining views move a close call's log odds: a root mean square.
+
+    Every close call informs this, whereas only a handful of validation images change their answer.
+    """
+    logs = np.log(answers.clip(1e-30))
+    is_leader = np.arange(answers.shape[2]) == answers.argmax(axis=2, keepdims=True)
+    now, in_the_end = (
+        (each * is_leader).sum(axis=2) - np.where(is_leader, -np.inf, each).max(axis=2)
+        for each in (logs, logs[-1])
+    )
+    return np.sqrt((softmax(-now / 2, axis=1) * (now - in_the_end) ** 2).sum(axis=1))
+
+
+def _ends(shares: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """For each image, the first of the stops at which its lead suffices, or else the last."""
+    sure = (shares >= thresholds[:, None]).max(axis=2)
     sure[-1] = True
     return sure.argmax(axis=0)

@@ -28,7 +28,8 @@ def test_images_stop_separately_whatever_their_batch(photos):
     model = ONN(tiny_backbone(), 3, unifier="per_view")
     model.gaze.prior.assign(np.arange(16))
     paths = sorted(photos.glob("test/*/*"))
-    after_one = matrix(Predictor(model).predict(paths, passes=1)).max(axis=1)
+    *_, second, best = np.sort(matrix(Predictor(model).predict(paths, passes=1))).T
+    after_one = best / (best + second)
     threshold = np.median(after_one)
     model.gaze.thresholds.assign(np.full((16, 3), threshold))
     predictor = Predictor(model)
