@@ -27,7 +27,9 @@ class Record:
     digest: str = ""
 
 
-def held_out(records: Sequence[Record]) -> list[Record]:
-    """The test records, less any whose file is also among those that get fitted."""
+def held_out(records: Sequence[Record], among: Sequence[Record] | None = None) -> list[Record]:
+    """The test records, or those `among` others, less any whose file also gets fitted."""
     fitted = {record.digest for record in records if record.split != "test"}
-    return [record for record in records if record.digest not in fitted]
+    return [
+        record for record in (records if among is None else among) if record.digest not in fitted
+    ]

@@ -23,6 +23,8 @@ __all__ = ["Engine", "open_engine", "to_litert"]
 # Crops in; each crop's vector and feature map out. Safe to call from several threads.
 Engine = Callable[[Sequence[np.ndarray]], tuple[np.ndarray, np.ndarray]]
 
+CACHE_BYTES = 2_000_000_000
+
 logger = logging.getLogger("keras_onn")
 
 
@@ -89,10 +91,22 @@ def _converted(backbone: Backbone) -> bytes:
     with contextlib.suppress(OSError):
         return path.read_bytes()
     content = _convert(backbone)
+    with contextlib.suppress(OSError):  # Another process may be pruning too.
+        _prune(path.parent)
     # Without a writable cache, the only loss is converting again.
     with contextlib.suppress(OSError), atomic(path) as draft:
         draft.write_bytes(content)
     return content
+
+
+def _prune(folder: Path) -> None:
+    """Deletes the oldest conversions past `CACHE_BYTES`: each fine-tuning leaves one behind."""
+    ours = folder.glob("[0-9a-f]" * 32 + "-[0-9]*.tflite")
+    total = 0
+    for path in sorted(ours, key=lambda path: -path.stat().st_mtime):
+        total += path.stat().st_size
+        if total > CACHE_BYTES:
+            path.unlink()
 
 
 def _convert(backbone: Backbone) -> bytes:

@@ -14,7 +14,7 @@ from keras_onn.data.listing import count, some
 from keras_onn.data.noise import add_noise
 from keras_onn.data.records import Record, held_out
 from keras_onn.files import StrPath
-from keras_onn.inference.looking import WholeLook
+from keras_onn.inference.looking import WholeLook, input_size
 from keras_onn.inference.metrics import Outcomes, score
 from keras_onn.inference.predictor import BATCH, Passes, Predictor
 from keras_onn.parallel import batched, ordered_map, progress
@@ -54,11 +54,11 @@ def evaluate(
     ('test', True)
     """
     run = run if isinstance(run, Run) else Run(run)
-    predictor = Predictor(run, engine)
+    _ = run.settings  # Refuses an unfinished run, or a newer format.
     if data is None:
         stored = run.metrics
         if records := held_out(run.records):
-            scores = judge(predictor, records, passes, noise).scores
+            scores = judge(Predictor(run, engine), records, passes, noise).scores
             return scores | {key: stored[key] for key in ("split", "notes", "skipped")}
         if passes or noise:
             raise ValueError(
@@ -68,6 +68,7 @@ def evaluate(
         note = "The run has no test split, so these are the figures that training reported."
         return stored["models"][-1] | {"split": stored["split"], "notes": [note], "skipped": []}
 
+    predictor = Predictor(run, engine)
     with tempfile.TemporaryDirectory() as spool:
         collection = collect(data, Path(spool), for_training=False)
         records, notes = _fair(collection.records, run, predictor)
@@ -89,8 +90,7 @@ def _fair(records: list[Record], run: Run, predictor: Predictor) -> tuple[list[R
         left_out = count(len(records) - len(known), "image")
         notes.append(f"Left out {left_out} of classes that training never saw: {some(unknown)}.")
         records = known
-    fitted = {record.digest for record in run.records if record.split != "test"}
-    fresh = [record for record in records if record.digest not in fitted]
+    fresh = held_out(run.records, among=records)
     if len(fresh) < len(records):
         notes.append(
             f"Left out {count(len(records) - len(fresh), 'image')} that the run was fitted on."
@@ -113,7 +113,7 @@ def judge(
         return np.asarray(add_noise(pixels, *noise, seed=seed)) if noise else pixels
 
     def answer(batch: list[tuple[int, Record]]) -> Iterator[tuple[Record, np.ndarray, int]]:
-        images = {n: read_image(record.path, look.max_size) for n, record in batch}
+        images = {n: read_image(record.path, input_size(predictor.model)) for n, record in batch}
         if isinstance(look, WholeLook):
             answers = look.answer(np.stack([disturb(look.pixels(images[n]), n) for n in images]))
         else:

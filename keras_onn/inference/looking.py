@@ -9,6 +9,7 @@ from PIL import Image
 
 from keras_onn.data.views import cut_view, fit_input
 from keras_onn.inference.engine import open_engine
+from keras_onn.layers.gaze import NEVER
 from keras_onn.models import ONN
 from keras_onn.runs import Classifier
 
@@ -25,13 +26,27 @@ def fixed_input(model: Classifier) -> tuple[int, int, int] | None:
     return model.image_shape
 
 
+def input_size(model: Classifier) -> tuple[int, int]:
+    """The size beyond which an image holds nothing that the model can see."""
+    return (fixed_input(model) or model.geometry.base_size)[:2]
+
+
+def useful_stops(model: ONN) -> list[int]:
+    """The stops that can end a search, and the first, which decides the order.
+
+    Views between two stops go through the backbone as one batch.
+    """
+    first, *later = model.stops()
+    may_end = np.asarray(model.gaze.thresholds).min(axis=1) < NEVER
+    return [first, *(n for n in later if may_end[n - 1] or n == model.passes)]
+
+
 class WholeLook:
     """Calls a model that has no separate views."""
 
     def __init__(self, model: Classifier, shape: tuple[int, int, int]) -> None:
         self.shape = shape
-        self.max_size = shape[:2]
-        self.passes = getattr(model, "passes", 1)
+        self.passes = model.passes
         spec = tf.TensorSpec((None, *shape), "float32")
         self._call = tf.function(lambda x: model(x), autograph=False).get_concrete_function(spec)
 
@@ -51,7 +66,6 @@ class ZoomLook:
 
     def __init__(self, model: ONN, engine: str = "auto") -> None:
         self.model = model
-        self.max_size = model.geometry.base_size
         self.engine = open_engine(model.backbone, engine)
         self._first = int(model.gaze.first())
         views, width = model.passes, model.backbone.width
@@ -63,7 +77,8 @@ class ZoomLook:
         )
 
     def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
-        return self.steps(images, self.model.stops(passes))[0][-1]
+        stops = self.model.stops(passes) if passes else useful_stops(self.model)
+        return self.steps(images, stops)[0][-1]
 
     def steps(
         self, images: Sequence[Image.Image], stops: Sequence[int], stop_early: bool = True

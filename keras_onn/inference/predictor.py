@@ -12,7 +12,7 @@ from PIL import Image
 from keras_onn.data.folders import find_images
 from keras_onn.data.images import UnreadableImage, read_image
 from keras_onn.files import StrPath
-from keras_onn.inference.looking import WholeLook, ZoomLook, fixed_input
+from keras_onn.inference.looking import WholeLook, ZoomLook, fixed_input, input_size
 from keras_onn.parallel import batched, ordered_map
 from keras_onn.runs import Classifier, Run, load_classifier
 
@@ -73,7 +73,7 @@ class Predictor:
     def __init__(self, run: StrPath | Run | Classifier, engine: str = "auto") -> None:
         self.model = load_classifier(run)
         self.class_names = list(self.model.class_names)
-        self.multi_label = getattr(self.model, "multi_label", False)
+        self.multi_label = self.model.multi_label
         shape = fixed_input(self.model)
         self.look = WholeLook(self.model, shape) if shape else ZoomLook(self.model, engine)
 
@@ -100,7 +100,7 @@ class Predictor:
     def count(self, passes: Passes) -> int | None:
         """`passes` as a number, or `None` for early exit."""
         if passes == "all":
-            return getattr(self.model, "passes", 1)
+            return self.model.passes
         if passes is not None and (not isinstance(passes, Integral) or passes < 1):
             raise ValueError(f'`passes` must be a positive integer or "all". Received: {passes!r}')
         return passes
@@ -110,7 +110,7 @@ class Predictor:
         results: dict[int, Prediction] = {}
         for n, path in enumerate(paths):
             try:
-                images[n] = read_image(path, self.look.max_size)
+                images[n] = read_image(path, input_size(self.model))
             except UnreadableImage as error:
                 results[n] = Prediction(path, error=error.reason)
         if images:

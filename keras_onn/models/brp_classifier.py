@@ -13,6 +13,7 @@ from keras_onn.layers.binary_random_conv import BinaryRandomConv2D
 from keras_onn.layers.binary_random_projection import BinaryRandomProjection
 from keras_onn.layers.winner_take_all import WinnerTakeAll
 from keras_onn.models.brp_presets import BRP_PRESETS
+from keras_onn.models.classes import name_classes
 from keras_onn.readout import fit_prototypes, fit_ridge
 
 __all__ = ["BRPClassifier"]
@@ -49,6 +50,9 @@ class BRPClassifier(keras.Model):
         [0, 0, 0, 1, 1, 1]
     """
 
+    passes = 1
+    multi_label = False
+
     def __init__(
         self,
         image_shape: Sequence[int] = (28, 28, 1),
@@ -83,7 +87,8 @@ class BRPClassifier(keras.Model):
             )
         height, width, channels = (positive_int("image_shape", side) for side in image_shape)
         self.image_shape = (height, width, channels)
-        self.class_names = _class_names(num_classes, class_names)
+        count = 10 if num_classes is None and class_names is None else num_classes
+        self.class_names = name_classes(count, class_names, fewest=2)
         self.num_classes = len(self.class_names)
         self.units = positive_int("units", units)
         self.center_surround = None if center_surround is None else tuple(center_surround)
@@ -186,17 +191,6 @@ class BRPClassifier(keras.Model):
         ):
             config |= {name: getattr(owner, name) for name in names}
         return config | {"class_names": list(self.class_names)}
-
-
-def _class_names(count: int | None, names: Sequence[str] | None) -> list[str]:
-    if names is None:
-        names = [str(i) for i in range(10 if count is None else positive_int("num_classes", count))]
-    if len(names) < 2 or count not in (None, len(names)):
-        raise ValueError(
-            "`num_classes` must be at least 2 and match `class_names`. "
-            f"Received: num_classes={count}, class_names={list(names)}"
-        )
-    return [str(name) for name in names]
 
 
 def _blur(images: Any, sigma: float) -> Any:

@@ -14,6 +14,7 @@ from keras_onn.layers.extract_views import ExtractViews
 from keras_onn.layers.gaze import Gaze
 from keras_onn.layers.linear_unifier import POOLINGS
 from keras_onn.layers.resampling import Tensor
+from keras_onn.models.classes import name_classes
 from keras_onn.models.onn_presets import onn_preset
 
 UNIFIERS = ("dense", "fold", "stacked", *POOLINGS)
@@ -77,7 +78,7 @@ class ONN(keras.Model):
         trainable: bool = True,
         name: str = "onn",
     ) -> None:
-        names = _class_names(num_classes, class_names)
+        names = name_classes(num_classes, class_names)
         if unifier not in UNIFIERS:
             raise ValueError(f"`unifier` must be one of {UNIFIERS}. Received: unifier={unifier!r}")
         if not (isinstance(focal_points, str) and focal_points == "grid"):
@@ -210,16 +211,6 @@ class ONN(keras.Model):
         16
         """
         return cls(**onn_preset(preset).arguments(**overrides))
-
-
-def _class_names(count: int | None, names: Sequence[str] | None) -> list[str]:
-    result = [str(name) for name in (range(count or 0) if names is None else names)]
-    if not result or count not in (None, len(result)) or len(set(result)) < len(result):
-        raise ValueError(
-            "Give a positive `num_classes`, or one distinct name for each class in `class_names`. "
-            f"Received: num_classes={count}, class_names={names}"
-        )
-    return result
 
 
 def _places(geometry: Geometry, unifier: str, views: Sequence[int] | None) -> list[int]:

@@ -14,6 +14,7 @@ from scipy.special import log_softmax
 from keras_onn.data.images import image_size, read_image
 from keras_onn.data.views import cut_view
 from keras_onn.files import StrPath
+from keras_onn.inference.looking import input_size
 from keras_onn.inference.predictor import Passes, Predictor
 from keras_onn.inference.search import Finding, zoom_look
 from keras_onn.runs import Classifier, Run
@@ -43,7 +44,7 @@ def explain(
     """
     look = zoom_look(run)
     model, size = look.model, look.model.geometry.crop_size
-    photo = read_image(image, look.max_size)
+    photo = read_image(image, input_size(model))
     last = model.stops(None if passes == "all" else passes)[-1]
     stops = [stop for stop in model.stops() if stop < last] + [last]
     history, order = look.steps([photo], stops, stop_early=passes is None)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_onn.inference.looking import fixed_input
+from keras_onn.inference.looking import fixed_input, input_size, useful_stops
 from keras_onn.layers.resampling import Tensor, resample
 from keras_onn.models import ONN
 from keras_onn.runs import Classifier
@@ -13,17 +13,12 @@ LUMA = [[0.299], [0.587], [0.114]]  # Pillow's conversion to grey
 CROPS_AT_ONCE = 16
 
 
-def input_size(model: Classifier) -> tuple[int, int]:
-    """The size beyond which an image holds nothing that the model can see."""
-    return (fixed_input(model) or model.geometry.base_size)[:2]
-
-
 def call_whole(model: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:
     """Probabilities and passes of a model without separate views, for RGB of `input_size`."""
     images = tf.cast(images, "float32")
     if not isinstance(model, ONN) and model.image_shape[2] == 1:
         images = tf.round(tf.tensordot(images, LUMA, 1))
-    return model(images), tf.fill(tf.shape(images)[:1], getattr(model, "passes", 1))
+    return model(images), tf.fill(tf.shape(images)[:1], model.passes)
 
 
 def look(
@@ -36,7 +31,7 @@ def look(
         fit = lambda n: tf.ensure_shape(resample(image_at(n)[None], size)[0], spec.shape)  # noqa: E731
         return call_whole(model, tf.map_fn(fit, tf.range(count), fn_output_signature=spec))
 
-    stops = tf.constant([0, *model.stops()])
+    stops = tf.constant([0, *useful_stops(model)])
 
     def next_stop(*state: Tensor) -> tuple:
         stage, active, order, features, seen, probabilities = state

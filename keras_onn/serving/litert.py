@@ -6,11 +6,11 @@ import tensorflow as tf
 
 from keras_onn.files import write_json
 from keras_onn.inference.engine import to_litert
-from keras_onn.inference.looking import fixed_input
+from keras_onn.inference.looking import fixed_input, input_size
 from keras_onn.layers.resampling import Tensor, resample
 from keras_onn.models import ONN
 from keras_onn.runs import Classifier
-from keras_onn.serving.graph import call_whole, input_size
+from keras_onn.serving.graph import call_whole
 
 
 def write_litert(model: Classifier, folder: Path) -> None:

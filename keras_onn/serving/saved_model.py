@@ -6,10 +6,11 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from keras_onn.inference.looking import input_size
 from keras_onn.layers.resampling import Tensor, shrink
 from keras_onn.runs import Classifier
 from keras_onn.serving.decoding import decode
-from keras_onn.serving.graph import input_size, look
+from keras_onn.serving.graph import look
 from keras_onn.serving.warmup import write_warmup
 
 
@@ -58,7 +59,7 @@ def _serve(
     errors = errors.stack()
     is_read = tf.equal(errors, "")
     names = tf.constant(list(model.class_names))
-    if getattr(model, "multi_label", False):
+    if model.multi_label:
         chosen = tf.ragged.boolean_mask(tf.tile(names[None], [count, 1]), probabilities >= 0.5)
         labels = tf.strings.reduce_join(chosen, axis=1, separator=";")
     else:

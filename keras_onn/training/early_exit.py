@@ -10,8 +10,8 @@ from keras_onn.training.calibration import balanced_scale
 from keras_onn.training.candidates import Sample
 
 GREEDY_VIEWS = 12  # Past these, a validation split is too small to tell the views apart.
-# A lead must be this many times the drift. Below 1, a rule passes on validation data only by luck.
-MARGINS = np.geomspace(1, 30, 50)
+# A lead's log odds must be this many times the drift. Lower ones pass validation only by luck.
+MARGINS = np.geomspace(1.4, 1000, 80)
 # Stopping may give up this much of the expected balanced accuracy, and add this share to the error.
 MOST_REGRET, MOST_EXTRA_ERROR = 0.003, 0.1
 # A small validation split cannot show a rare loss. With n images, a lead is at least 1 - n / this.
@@ -119,7 +119,7 @@ def _thresholds(
 
 
 def _drift(answers: np.ndarray) -> np.ndarray:
-    """For each stop, how far the remaining views move a close call's log odds: a root mean square.
+    """For each stop, how far the remaining views move a close call's log odds, as a mean square.
 
     Every close call informs this, whereas only a handful of validation images change their answer.
     """
@@ -129,7 +129,7 @@ def _drift(answers: np.ndarray) -> np.ndarray:
         (each * is_leader).sum(axis=2) - np.where(is_leader, -np.inf, each).max(axis=2)
         for each in (logs, logs[-1])
     )
-    return np.sqrt((softmax(-now / 2, axis=1) * (now - in_the_end) ** 2).sum(axis=1))
+    return (softmax(-now / 2, axis=1) * (now - in_the_end) ** 2).sum(axis=1)
 
 
 def _ends(shares: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

@@ -1,4 +1,5 @@
 import itertools
+import os
 import shutil
 
 import keras
@@ -105,3 +106,14 @@ def test_search_boxes_the_mark(marks):
         holds = x0 <= left + 6 <= x1 and y0 <= top + 6 <= y1 and x1 - x0 <= 64
         hits.append(holds and first.label == path.parent.name)
     assert sum(hits) >= 8
+
+
+def test_old_conversions_are_pruned_and_other_files_stay(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_ONN_CACHE", str(tmp_path))
+    monkeypatch.setattr("keras_onn.inference.engine.CACHE_BYTES", 150)
+    old, new, mine = (tmp_path / f"{name}-2.22.1.tflite" for name in ("a" * 32, "b" * 32, "mine"))
+    for age, path in enumerate([mine, old, new]):
+        path.write_bytes(bytes(100))
+        os.utime(path, (age, age))
+    Predictor(ONN(tiny_backbone(), 2))
+    assert (old.exists(), new.exists(), mine.exists()) == (False, True, True)
