@@ -29,8 +29,8 @@ def as_numpy(tensor):
     return keras.ops.convert_to_numpy(tensor)
 
 
-def draw_marks(folder, labels, seed=0, side=128):
-    """Noisy grey images, each with an 12 px patch of every texture in its labels, anywhere.
+def draw_marks(folder, labels, seed=0, side=128, contrast=120):
+    """Noisy grey images, each with a 12 px patch of every texture in its labels, anywhere.
 
     The textures are one pixel fine, so a thumbnail shows nothing. Returns paths and patch corners.
     """
@@ -43,7 +43,7 @@ def draw_marks(folder, labels, seed=0, side=128):
         corners = rng.integers(side - 12, size=(3, 2))
         for name, (top, left) in zip(names, corners, strict=False):
             if name in textures:
-                pixels[top : top + 12, left : left + 12] = 68 + 120 * textures[name]
+                pixels[top : top + 12, left : left + 12] = 128 + contrast * (textures[name] - 0.5)
         path = folder / ("+".join(names) or "none") / f"{number:04}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels.astype("uint8")).save(path)

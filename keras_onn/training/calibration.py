@@ -6,6 +6,8 @@ from scipy import optimize, special
 from keras_onn.inference.metrics import balancing_weights
 from keras_onn.readout import fit_scale
 
+BLUR_COPIES = 9
+
 
 def balanced_scale(logits: np.ndarray, targets: np.ndarray) -> float:
     """The best factor on `(images, classes)` or `(images, estimates, classes)` logits."""
@@ -36,13 +38,31 @@ def label_scales(scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, n
     return slope / spread, shift - slope * mean / spread
 
 
+def blur(
+    evidence: np.ndarray, targets: np.ndarray, is_present: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Several copies of each image, with the evidence spread as in a kernel density estimate.
+
+    A handful of flaws seldom includes a faint one. Their spread shows that faint ones will come.
+    """
+    labels, strongest = targets.argmax(axis=1), evidence[:, is_present].max(axis=1)
+    widths = np.zeros(len(labels))
+    for label in np.unique(labels):
+        own = strongest[labels == label]
+        spread = min(own.std(), np.ptp(np.quantile(own, (0.25, 0.75))) / 1.34)
+        widths[labels == label] = 0.9 * spread * len(own) ** -0.2  # Silverman's rule
+    steps = special.ndtri((np.arange(BLUR_COPIES) + 0.5) / BLUR_COPIES)
+    shifts = np.outer(widths, steps).reshape(-1, 1) * is_present
+    return evidence.repeat(BLUR_COPIES, axis=0) + shifts, targets.repeat(BLUR_COPIES, axis=0)
+
+
 def presence_scales(
     evidence: np.ndarray, targets: np.ndarray, is_present: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """A factor on the evidence, and the logit of the classes that have none of their own."""
     labels = targets.argmax(axis=1)
     weights, spread = balancing_weights(labels), evidence[:, is_present].std() + 1e-9
-    doubt = 1 / (np.bincount(labels)[labels, None] + 2)  # As by Platt: a rare class is less sure.
+    doubt = 1 / (len(labels) + 2)
     soft = targets * (1 - doubt) + (1 - targets) * doubt / (targets.shape[1] - 1)
 
     def loss(terms: np.ndarray) -> float:

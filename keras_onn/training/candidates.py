@@ -58,7 +58,7 @@ class Candidate:
         loss: Its class-balanced validation log loss.
         sample: The validation images, in the model's views.
         refit: Adds records to the fit. The settings and the calibration stay. A model that was
-            trained by gradient has none.
+            trained by gradient, or whose calibration would not survive it, has none.
     """
 
     name: str

@@ -9,16 +9,19 @@ import numpy as np
 
 from keras_onn.data.collection import Collection
 from keras_onn.geometry import Geometry
+from keras_onn.inference.metrics import balancing_weights
 from keras_onn.models import ONN
 from keras_onn.training.candidates import Candidate, Sample
 from keras_onn.training.cluster import Cluster
 from keras_onn.training.evidence import solve_evidence
 from keras_onn.training.features import Features
 from keras_onn.training.heads import solve_head
+from keras_onn.training.nomination import Nominator
 
 logger = logging.getLogger("keras_onn")
 
 PASS_PRICE = 0.001  # Log loss that a doubling of the passes must save; it only breaks near ties.
+NEAR_CHANCE = 0.75  # This share of a blind guess's log loss says that no candidate sees much.
 POOLED = {
     "context": "Zoom, whole image beside the mean",
     "mean": "Zoom, mean of the features",
@@ -61,9 +64,13 @@ def hold_contest(
     engine: str,
     cluster: Cluster,
     try_grid: bool,
+    closer_zoom: float | None = None,
     rivals_only: bool = False,
 ) -> Contest:
-    """Solves every head on `model`'s views, and on the grid if that sees more."""
+    """Solves every head on `model`'s views, and on the grid if that sees more.
+
+    If faint evidence wins, or nothing does, a grid that is `closer_zoom` times as fine is tried too.
+    """
     train, val = data.split("train"), data.split("val")
 
     def cached(model: ONN) -> tuple[Features, Sample]:
@@ -98,8 +105,32 @@ def hold_contest(
         features, sample = cached(model.replace(focal_points="grid"))
         contest.zooms.append(solve_head("Grid, mean of the features", features, train, sample))
     name = "Grid" if features.model.is_grid else "Zoom"
-    contest.zooms.append(solve_evidence(f"{name}, strongest evidence", features, train, sample))
+    nominator = Nominator.fit(features, train)
+    evidence = solve_evidence(f"{name}, strongest evidence", nominator, train, sample)
+    contest.zooms.append(evidence)
+
+    best = best_of(contest.candidates)
+    is_faint = best is evidence and nominator.needs_closer_look
+    is_blind = not model.multi_label and best.loss > NEAR_CHANCE * math.log(model.num_classes)
+    if closer_zoom and features.model.is_grid and (is_faint or is_blind):
+        size = [round(closer_zoom * side) for side in model.geometry.base_size]
+        logger.info(
+            "The detail may be finer than these views show. Trying a grid at %d px.", max(size)
+        )
+        features, sample = cached(features.model.replace(base_size=size))
+        name = f"Grid at {max(size)} px, strongest evidence"
+        closer = solve_evidence(name, Nominator.fit(features, train), train, sample)
+        # The training images asked for it, so one unlucky validation image does not overrule them.
+        if closer.loss < evidence.loss + _one_mistake(sample, model.multi_label):
+            contest.zooms.pop()
+        contest.zooms.append(closer)
     return contest
+
+
+def _one_mistake(sample: Sample, multi_label: bool) -> float:
+    """The log loss that one wrong answer, at odds of 1 to 9, can add."""
+    weights = balancing_weights(sample.targets.argmax(axis=1))
+    return math.log(10) * (1 / sample.targets.size if multi_label else weights.max())
 
 
 def _covers(geometry: Geometry) -> bool:

@@ -10,29 +10,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_onn.data.records import Record
+from keras_onn.inference.metrics import log_loss
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.models import ONN
 from keras_onn.readout import Linear, Moments
-from keras_onn.training.calibration import balanced_scale, label_scales, presence_scales
+from keras_onn.training.calibration import balanced_scale, blur, label_scales, presence_scales
 from keras_onn.training.candidates import Candidate, Sample
-from keras_onn.training.features import Features
 from keras_onn.training.heads import SHRINKAGES, calibrate
 from keras_onn.training.nomination import Nominator
 
 
 def solve_evidence(
-    name: str, features: Features, train: Sequence[Record], sample: Sample
+    name: str, nominator: Nominator, train: Sequence[Record], sample: Sample
 ) -> Candidate:
     """A `"per_view"` head with the `"max"` merge."""
+    features, is_present = nominator.features, nominator.is_present
     model = features.model.replace(unifier="per_view", merge="max")
     classes = model.num_classes
-    nominator = Nominator.fit(features, train)
     # Whether the nominated views should shape the covariance as much as the background does.
     moments = {repeats: Moments(model.backbone.width, classes + 1) for repeats in (1, model.passes)}
 
     def add(records: Sequence[Record], are_known: bool) -> None:
         for _, views, images, labels, scores in nominator.score(records, are_known):
-            present = nominator.is_present[labels]
+            present = is_present[labels]
             images, labels, picks = images[present], labels[present], scores[present].argmax(axis=1)
             is_background = np.ones(views.shape[:2], bool)
             is_background[images, picks] = False
@@ -48,27 +48,28 @@ def solve_evidence(
         """Each class's log odds against the background."""
         kernel, bias = moments[repeats].lda(shrinkage)
         odds = Linear(kernel[:, :-1] - kernel[:, -1:], bias[:-1] - bias[-1])
-        return odds.scaled(nominator.is_present)
+        return odds.scaled(is_present)
 
     rows = np.asarray(normalize(sample.features))
 
     def tune(repeats: int, shrinkage: float) -> tuple[float, tuple, tuple]:
-        strongest = solve(repeats, shrinkage)(rows).max(axis=1)
+        strongest, targets = solve(repeats, shrinkage)(rows).max(axis=1), sample.targets
         scale: float | np.ndarray
         shift: float | np.ndarray = 0.0
         if model.multi_label:
-            scale, shift = label_scales(strongest, sample.targets)
-        elif nominator.is_present.all():
-            scale = balanced_scale(strongest, sample.targets)
+            scale, shift = label_scales(strongest, targets)
+        elif is_present.all():
+            scale = balanced_scale(strongest, targets)
         else:
-            scale, shift = presence_scales(strongest, sample.targets, nominator.is_present)
-        loss = calibrate(model, strongest * scale + shift, sample.targets)
+            strongest, targets = blur(strongest, targets, is_present)
+            scale, shift = presence_scales(strongest, targets, is_present)
+        loss = calibrate(model, strongest * scale + shift, targets)
         return loss, (repeats, shrinkage), (scale, shift)
 
     add(train, are_known=True)
     trials = [tune(repeats, shrinkage) for repeats in moments for shrinkage in SHRINKAGES]
     _, setting, scaling = min(trials, key=lambda trial: trial[0])
-    loss, *_ = tune(*setting)
+    tune(*setting)
 
     def refit(records: Sequence[Record]) -> None:
         add(records, are_known=False)
@@ -77,7 +78,10 @@ def solve_evidence(
     refit([])
     if features.with_maps:
         _fit_saliency(model, nominator, train)
-    return Candidate(name, model, loss, sample, refit)
+    answers = np.asarray(model.gaze(model.logits(sample.features)))
+    loss = log_loss(answers, sample.targets, model.multi_label)
+    # The line between evidence and none lies close above the background, and a refit would move it.
+    return Candidate(name, model, loss, sample, refit if is_present.all() else None)
 
 
 def _fit_saliency(model: ONN, nominator: Nominator, records: Sequence[Record]) -> None:

@@ -15,6 +15,7 @@ from keras_onn.training.features import Features
 ROUNDS = 4
 SHRINKAGE = 0.01  # Small detail shows in directions of low variance, which shrinkage would bury.
 LEAST_CONTRAST = 1.0  # In standard deviations; below it, a class has no evidence of its own.
+CLEAR_CONTRAST = 4.0  # Above it, fewer than about one image in a hundred is mistaken.
 
 
 class Scored(NamedTuple):
@@ -41,6 +42,7 @@ class Nominator:
     sums: np.ndarray  # of each class's nominees, less the mean
     picks: dict[tuple[str, int], int]  # by digest and class; until then, the mean of the views
     is_present: np.ndarray
+    needs_closer_look: bool = False  # The evidence is faint, and lies at the finest level.
 
     @classmethod
     def fit(cls, features: Features, records: Sequence[Record]) -> "Nominator":
@@ -60,6 +62,10 @@ class Nominator:
         if not model.multi_label and (contrast >= LEAST_CONTRAST).any():
             # Such a class, "sound" beside "cracked", is known by the lack of any other's evidence.
             self.is_present = (contrast >= LEAST_CONTRAST) | (sizes < sizes.mean())
+        finest = [view.level == len(model.geometry.sizes) - 1 for view in model.geometry.views]
+        at_finest = [finest[v] for (_, label), v in self.picks.items() if self.is_present[label]]
+        is_faint = contrast[self.is_present].mean() < CLEAR_CONTRAST
+        self.needs_closer_look = bool(is_faint and np.mean(at_finest) > 0.5)
         return self
 
     def score(self, records: Sequence[Record], are_known: bool = True) -> Iterator[Scored]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,8 @@ def train(
         out: The run folder.
         preset: See `keras-onn presets`. The arguments below override it.
         backbone, weights, feature_layer, levels, crop_size: As for `ONN`.
-        base_size: By default the photos' median short side, held within 448 to 1068.
+        base_size: By default the photos' median short side, held within 448 to 1068. If the
+            evidence is small and faint there, up to 1.5 times that.
         focal_points: As for `ONN`. By default the paper's five or the grid, whichever does better.
         unifier: `"dense"` or `"fold"` to train that by gradient. By default, the best linear head.
         finetune_epochs: Epochs of focal point training. It is kept only if validation improves.
@@ -150,6 +152,8 @@ def _train_onn(trainer: ZoomTrainer, name: str, options: dict[str, Any]) -> Resu
         side, crop = data.base_side, arguments["backbone"].crop_size
         zoom = side / max(crop) if side > max(crop) else 2
         arguments["base_size"] = tuple(round(zoom * length) for length in crop)
+        if data.short_side >= 1.4 * side:  # With less to spare, a closer look shows little more.
+            trainer = replace(trainer, closer_zoom=min(data.short_side / side, 1.5))
     arguments |= {"class_names": data.class_names, "multi_label": data.multi_label}
     if preset.training == "paper":
         if not epochs:

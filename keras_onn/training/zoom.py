@@ -35,6 +35,7 @@ class ZoomTrainer:
     cluster: Cluster
     seed: int
     try_grid: bool
+    closer_zoom: float | None = None
 
     def solve(
         self, model: ONN, finetune_epochs: int, unifier: str | None, early_exit: bool = True
@@ -113,8 +114,9 @@ class ZoomTrainer:
         return np.array([counts[name] for name in self.data.class_names])
 
     def _contest(self, model: ONN, rivals_only: bool = False) -> Contest:
+        grid = self.try_grid, self.closer_zoom
         return hold_contest(
-            model, self.data, self.cache, self.engine, self.cluster, self.try_grid, rivals_only
+            model, self.data, self.cache, self.engine, self.cluster, *grid, rivals_only
         )
 
     def _stages(self, model: ONN) -> Stages:

@@ -9,11 +9,9 @@ from PIL import Image
 
 import keras_onn
 from keras_onn import ONN, Predictor, Run
-from keras_onn.data.collection import collect
+from keras_onn.data.collection import Collection, collect
 from keras_onn.training import zoom
-from keras_onn.training.calibration import label_scales
-from keras_onn.training.candidates import Sample
-from keras_onn.training.early_exit import fit_early_exit
+from keras_onn.training.calibration import blur, label_scales, presence_scales
 from keras_onn.training.features import Features
 from tests.helpers import draw_marks, tiny_backbone
 
@@ -58,24 +56,25 @@ def test_chosen_focal_points_go_to_what_the_whole_image_hints_at(tmp_path):
     )
 
 
-def test_no_early_exit_where_it_would_cost_a_rare_class():
-    model = ONN(tiny_backbone(), 2, unifier="mean", levels=2, focal_points=[(0.5, 0.5)])
-    model.unifier.set_weights([np.eye(24, 2) * 3, np.zeros(2)])
-    labels = np.array([0] * 300 + [1] * 300)
-    features = np.eye(24, dtype="float32")[labels][:, None].repeat(2, axis=1)
-    features[:, :, 2] = np.random.default_rng(0).uniform(0, 1, (600, 2))
-    # Two images of class 1 look like class 0 in one view each, and are right with both.
-    features[-1, 0, :3], features[-2, 1, :3] = (1, 0.9, 0), (1, 0.9, 0)
-    features[:-2, :, 2] += 20
-    features[-2:, :, 2] += 1
-    features[:60] = features[300:360]  # Errors that no view mends leave room for a trade.
-    sample = Sample(features, np.zeros(0), np.eye(2)[labels])
+@pytest.mark.parametrize(("contrast", "base_size"), [(12, 192), (16, 192), (120, 128)])
+def test_only_faint_evidence_gets_a_closer_look(contrast, base_size, tmp_path, monkeypatch):
+    monkeypatch.setattr(Collection, "base_side", 128)
+    labels = [["bars"]] * 40 + [["sound"]] * 80
+    draw_marks(tmp_path / "data", labels, side=192, contrast=contrast)
+    run = train(tmp_path / "data", tmp_path / "run", base_size=None)
+    assert run.load_model().geometry.base_size == (base_size, base_size)
+    assert run.metrics["models"][-1]["balanced"] > 0.9
 
-    def stops(sizes):
-        return fit_early_exit(model, sample, np.array(sizes))[0]["stopped"]
 
-    assert stops([500, 500]) > 0.9
-    assert stops([500, 20]) < 0.1
+def test_a_few_strong_flaws_still_draw_the_line_near_the_sound_parts():
+    rng, is_present = np.random.default_rng(0), np.array([True, False])
+    targets, lines = np.eye(2)[[0] * 8 + [1] * 150], []
+    for _ in range(20):
+        evidence = np.append(rng.normal(20, 8, 8), rng.normal(0, 1, 150))[:, None] * is_present
+        scale, shift = presence_scales(*blur(evidence, targets, is_present), is_present)
+        lines.append(shift[1] / scale)
+    # The two densities cross at 2.9, where 1.6% of the flaws are missed; at 7 that is 5%.
+    assert 2.3 < np.median(lines) < 7
 
 
 def test_several_labels(tmp_path):
