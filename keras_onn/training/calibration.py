@@ -7,6 +7,8 @@ from keras_onn.inference.metrics import balancing_weights
 from keras_onn.readout import fit_scale
 
 BLUR_COPIES = 9
+BLUR_WIDTH = 2.1  # Twice Silverman's rule, which suits a density's bulk and not its tails.
+MOST_ALARM_COST = 2  # Where most images show nothing, a false alarm counts up to this many misses.
 
 
 def balanced_scale(logits: np.ndarray, targets: np.ndarray) -> float:
@@ -49,8 +51,7 @@ def blur(
     widths = np.zeros(len(labels))
     for label in np.unique(labels):
         own = strongest[labels == label]
-        spread = min(own.std(), np.ptp(np.quantile(own, (0.25, 0.75))) / 1.34)
-        widths[labels == label] = 0.9 * spread * len(own) ** -0.2  # Silverman's rule
+        widths[labels == label] = BLUR_WIDTH * own.std() * len(own) ** -0.2
     steps = special.ndtri((np.arange(BLUR_COPIES) + 0.5) / BLUR_COPIES)
     shifts = np.outer(widths, steps).reshape(-1, 1) * is_present
     return evidence.repeat(BLUR_COPIES, axis=0) + shifts, targets.repeat(BLUR_COPIES, axis=0)
@@ -62,6 +63,8 @@ def presence_scales(
     """A factor on the evidence, and the logit of the classes that have none of their own."""
     labels = targets.argmax(axis=1)
     weights, spread = balancing_weights(labels), evidence[:, is_present].std() + 1e-9
+    is_blank = ~is_present[labels]
+    weights[is_blank] *= np.clip(is_blank.sum() / max((~is_blank).sum(), 1), 1, MOST_ALARM_COST)
     doubt = 1 / (len(labels) + 2)
     soft = targets * (1 - doubt) + (1 - targets) * doubt / (targets.shape[1] - 1)
 

@@ -69,7 +69,7 @@ def hold_contest(
 ) -> Contest:
     """Solves every head on `model`'s views, and on the grid if that sees more.
 
-    If faint evidence wins, or nothing does, a grid that is `closer_zoom` times as fine is tried too.
+    If faint evidence wins, or nothing does, a grid `closer_zoom` times as fine is tried too.
     """
     train, val = data.split("train"), data.split("val")
 

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_onn.data.records import Record
-from keras_onn.inference.metrics import log_loss
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.models import ONN
 from keras_onn.readout import Linear, Moments
@@ -69,7 +68,6 @@ def solve_evidence(
     add(train, are_known=True)
     trials = [tune(repeats, shrinkage) for repeats in moments for shrinkage in SHRINKAGES]
     _, setting, scaling = min(trials, key=lambda trial: trial[0])
-    tune(*setting)
 
     def refit(records: Sequence[Record]) -> None:
         add(records, are_known=False)
@@ -78,8 +76,7 @@ def solve_evidence(
     refit([])
     if features.with_maps:
         _fit_saliency(model, nominator, train)
-    answers = np.asarray(model.gaze(model.logits(sample.features)))
-    loss = log_loss(answers, sample.targets, model.multi_label)
+    loss = calibrate(model, np.asarray(model.logits(sample.features)), sample.targets)
     # The line between evidence and none lies close above the background, and a refit would move it.
     return Candidate(name, model, loss, sample, refit if is_present.all() else None)
 
