@@ -19,6 +19,7 @@ from keras_onn.runs import Classifier, Run
 __all__ = ["Finding", "search", "zoom_look"]
 
 ZOOM = 0.7  # The side of a closer look, as a share of the one before.
+NEARLY = 0.4  # A wider box that lacks at most this share of a find's strength shows more of it.
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Finding:
 
     Attributes:
         label: Its class.
-        probability: The model's probability of that class, from this box alone.
+        probability: The model's probability of that class, from the best look within this box.
         box: Left, top, right and bottom, in the pixels of the upright original.
 
     Example:
@@ -58,7 +59,8 @@ def search(
     """Finds and labels things in an image of any size, strongest first.
 
     The views of the model's geometry are the first hot spots. Each round zooms into the strongest
-    ones, as one batch, until none improves or the image has no more detail.
+    ones, as one batch, until none improves or the image has no more detail. A finding's box is
+    the widest one that is nearly as strong.
 
     Args:
         run: A run folder, a model, or a `Predictor`, which saves loading it for each image.
@@ -93,10 +95,11 @@ def search(
         best = _strongest(found, top)
         fresh = best[np.isin(best[:, 4], closer[:, 4]) & (_width(best) < _width(fresh).max())]
 
+    whole = np.array([_widen(row, found) for row in _strongest(found, top)])
     pixels = np.tile(original.size, 2)
     return [
         Finding(model.class_names[int(row[5])], row[6].item(), tuple(map(round, row[:4] * pixels)))
-        for rank, row in enumerate(_strongest(found, top))
+        for rank, row in enumerate(_strongest(whole, top))
         if rank == 0 or row[6] >= min_probability
     ]
 
@@ -111,6 +114,15 @@ def _evidence(model: ONN, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     logits = np.where(np.asarray(model.unifier.logits.kernel).any(axis=0), logits, -np.inf)
     best = logits.argmax(axis=1)
     return logits.max(axis=1), best, probabilities[np.arange(len(best)), best]
+
+
+def _widen(row: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """`row` with the widest box that says nearly as much: the strongest is often a mere part."""
+    centre = (row[:2] + row[2:4]) / 2
+    around = ((found[:, :2] < centre) & (centre < found[:, 2:4])).all(axis=1)
+    kin = found[around & (found[:, 5] == row[5]) & (found[:, 4] >= row[4] - NEARLY * abs(row[4]))]
+    widest = max(kin, key=lambda other: (round(other[2] - other[0], 6), other[4]))
+    return np.concatenate([widest[:4], row[4:]])
 
 
 def _cut(pyramid: Sequence[Image.Image], box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
