@@ -37,7 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--base-size",
         type=int,
         metavar="PX",
-        help="the finest level's side (default: the photos' median short side, within 448 to 1068)",
+        help="the finest level's side (default: from the photos' size and detail, 448 to 1602)",
     )
     train.add_argument(
         "--focal-points",
