@@ -46,7 +46,7 @@ def training(model: keras.Model, inputs: jax.Array) -> Job:
 
 def zoom_layers(name: str) -> Iterator[Case]:
     images, pyramid = pixels(*PHOTOS[name], 3), ZoomPyramid(4, 224, zoom=1.683)
-    points = np.tile(np.float32(PAPER_FOCAL_POINTS), (len(images), 1, 1))
+    points = np.tile(np.array(PAPER_FOCAL_POINTS, "float32"), (len(images), 1, 1))
 
     def resize(x: jax.Array) -> list[jax.Array]:
         return [jax.image.resize(x, (len(x), *size, 3), "bilinear") for size in pyramid.sizes]
@@ -61,8 +61,8 @@ def zoom_layers(name: str) -> Iterator[Case]:
 
     ours = compiled(pyramid, images)
     yield "ZoomPyramid", name, ours, compiled(resize, images)
-    levels = ours()
-    yield "FocalCrop", name, *(compiled(f, levels, points) for f in (FocalCrop(224), slices))
+    inputs = ours(), points
+    yield "FocalCrop", name, compiled(FocalCrop(224), *inputs), compiled(slices, *inputs)
 
 
 def zoom_models(backbone: str, names: Sequence[str]) -> Iterator[Case]:
