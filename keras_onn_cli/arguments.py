@@ -76,6 +76,7 @@ def make_parser() -> argparse.ArgumentParser:
     search = command("search", "find and label things anywhere in an image")
     search.add_argument("image", metavar="IMAGE")
     search.add_argument("--top", type=int, metavar="N", help="the most boxes (default: 5)")
+    search.add_argument("--min-probability", type=float, metavar="P", help="default: 0.5")
     search.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
     search.add_argument("--out", type=_picture, metavar="PNG", help="also draw the boxes")
 

@@ -80,6 +80,8 @@ def search(run: str, image: str, as_json: bool = False, out: str = "", **options
     for finding in findings:
         text = f"{finding.label}\t{finding.probability:.3f}\t{finding.box}"
         print(json.dumps(asdict(finding)) if as_json else text)
+    if not findings:
+        print("Nothing found.", file=sys.stderr)
     if out:
         _save(keras_onn.draw_findings(image, findings), out, image)
 

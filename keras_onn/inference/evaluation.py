@@ -62,8 +62,8 @@ def evaluate(
             return scores | {key: stored[key] for key in ("split", "notes", "skipped")}
         if passes or noise:
             raise ValueError(
-                f"{run.folder} has no test split, and was fitted on all of its images. Trying "
-                "other passes or noise needs labelled images that it has not seen, as DATA."
+                f"{run.folder} has no test split, and was fitted or tuned on all its images. "
+                "Trying other passes or noise needs labelled images that it has not seen, as DATA."
             )
         note = "The run has no test split, so these are the figures that training reported."
         return stored["models"][-1] | {"split": stored["split"], "notes": [note], "skipped": []}

@@ -37,7 +37,8 @@ def useful_stops(model: ONN) -> list[int]:
     Views between two stops go through the backbone as one batch.
     """
     first, *later = model.stops()
-    may_end = np.asarray(model.gaze.thresholds).min(axis=1) < NEVER
+    with tf.init_scope():  # An export asks while it traces.
+        may_end = np.asarray(model.gaze.thresholds).min(axis=1) < NEVER
     return [first, *(n for n in later if may_end[n - 1] or n == model.passes)]
 
 

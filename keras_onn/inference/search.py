@@ -66,7 +66,8 @@ def search(
         run: A run folder, a model, or a `Predictor`, which saves loading it for each image.
         image: The image file.
         top: The most findings to return, and the number of hot spots followed in a round.
-        min_probability: Findings after the first need at least this probability.
+        min_probability: What a finding needs. The first is exempt if every image has some
+            class: not with several labels, nor with a class such as "sound".
 
     Example:
 
@@ -97,10 +98,11 @@ def search(
 
     whole = np.array([_widen(row, found) for row in _strongest(found, top)])
     pixels = np.tile(original.size, 2)
+    always_finds = model.has_evidence().all() and not model.multi_label
     return [
         Finding(model.class_names[int(row[5])], row[6].item(), tuple(map(round, row[:4] * pixels)))
         for rank, row in enumerate(_strongest(whole, top))
-        if rank == 0 or row[6] >= min_probability
+        if (rank == 0 and always_finds) or row[6] >= min_probability
     ]
 
 
@@ -110,8 +112,7 @@ def _evidence(model: ONN, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     probabilities = np.asarray(model.gaze(logits))
     if model.merger.mode == "mean" and not model.multi_label:
         logits = log_softmax(logits.astype("float64"), axis=1)
-    # A class without weights, such as "sound", means that nothing was found, and has no place.
-    logits = np.where(np.asarray(model.unifier.logits.kernel).any(axis=0), logits, -np.inf)
+    logits = np.where(model.has_evidence(), logits, -np.inf)  # "Sound" has no place.
     best = logits.argmax(axis=1)
     return logits.max(axis=1), best, probabilities[np.arange(len(best)), best]
 
@@ -148,12 +149,13 @@ def _closer(box: np.ndarray) -> np.ndarray:
 
 
 def _strongest(rows: np.ndarray, count: int) -> np.ndarray:
-    """The strongest rows, less those that mostly overlap a stronger one."""
+    """The strongest rows, less those that overlap a stronger one: at all, if of the same class."""
     rows = rows[np.argsort(-rows[:, 4], kind="stable")]
     kept: list[np.ndarray] = []
     while len(rows) and len(kept) < count:
         kept.append(rows[0])
         areas = (rows[:, 2:4] - rows[:, :2]).prod(axis=1)
         shared = np.minimum(rows[:, 2:4], rows[0, 2:4]) - np.maximum(rows[:, :2], rows[0, :2])
-        rows = rows[shared.clip(0).prod(axis=1) < 0.3 * np.minimum(areas, areas[0])]
+        allowed = np.where(rows[:, 5] == rows[0, 5], 1e-6, 0.3) * np.minimum(areas, areas[0])
+        rows = rows[shared.clip(0).prod(axis=1) < allowed]
     return np.array(kept)

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_onn.backbones import build_backbone
@@ -136,6 +137,10 @@ class ONN(keras.Model):
     def boxes(self) -> tuple[tuple[float, ...], ...]:
         """Where each view that the model reads lies: left, top, right, bottom within [0, 1]."""
         return self.gaze.boxes
+
+    def has_evidence(self) -> np.ndarray:
+        """For each class, whether it has weights. One without means that nothing was found."""
+        return ops.convert_to_numpy(self.unifier.logits.kernel).any(axis=0)
 
     def stops(self, passes: int | None = None) -> list[int]:
         """The counts of passes after which to ask `step`; given `passes`, that count alone."""

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from keras_onn.data.images import read_image
 from keras_onn.data.records import Record
 from keras_onn.inference.metrics import Outcomes
-from keras_onn.report.table import COLUMNS, split_caption, worst_classes
+from keras_onn.report.table import columns_of, split_caption, worst_classes
 
 MOST_CONFUSIONS = 15
 MOST_MISTAKES = 18
@@ -48,7 +48,7 @@ def render_report(
         metrics,
         ours=ours,
         caption=split_caption(metrics["split"], ours["images"]),
-        columns={key: title for key, title in COLUMNS.items() if key in ours},
+        columns=columns_of(ours),
         classes=worst_classes(ours),
         confusions=pairs.most_common(MOST_CONFUSIONS) if "recall" in ours else [],
         mistakes=mistakes,

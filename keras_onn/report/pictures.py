@@ -21,7 +21,7 @@ from keras_onn.runs import Classifier, Run
 
 __all__ = ["draw_findings", "explain"]
 
-MOST_CROPS = 8
+MOST_CROPS, MOST_TAGS = 8, 4
 GREEN = "#00e050"
 
 
@@ -63,12 +63,16 @@ def explain(
     support = logits if model.multi_label else log_softmax(logits, axis=1)
     telling = 1 + np.argsort(-support[1:, probabilities[-1].argmax()])
     shown = [0, *sorted(telling[: MOST_CROPS - 1].tolist())]
-    for number, box in enumerate(boxes):
-        _frame(whole, box, str(number + 1) if number in shown else "")
+    for box in boxes:
+        _frame(whole, box)
+    for number in [0, *telling[:MOST_TAGS][::-1]]:  # The most telling tag lies on top.
+        _frame(whole, boxes[number], str(number + 1))
     _show(seen, _foveate(photo, boxes, size), aspect, "What it saw")
 
     for place in np.argsort(-probabilities[-1])[:3]:
-        curve.plot(counts, probabilities[:, place], "o-", label=" " + model.class_names[place])
+        colour = f"C{place}" if model.num_classes <= 10 else None  # The same in every picture.
+        name = " " + model.class_names[place]
+        curve.plot(counts, probabilities[:, place], "o-", color=colour, label=name)
     curve.set(xlabel="Passes", ylabel="Probability", ylim=(-0.02, 1.02))
     curve.locator_params("x", integer=True, min_n_ticks=1)
     answer = f"{model.class_names[probabilities[-1].argmax()]}: {probabilities[-1].max():.0%}"
@@ -80,7 +84,8 @@ def explain(
         axes.axis("off")
         if number is not None:
             axes.imshow(crops[number])
-            axes.set_title(f"Pass {number + 1}", fontsize=9)
+            is_best = number in telling[:1]
+            axes.set_title(f"Pass {number + 1}" + ": most telling" * is_best, fontsize=9)
     return _render(figure)
 
 
@@ -120,9 +125,9 @@ def _show(axes: Axes, image: Image.Image, aspect: float, title: str) -> None:
     axes.axis("off")
 
 
-def _frame(axes: Axes, box: Sequence[float], text: str) -> None:
+def _frame(axes: Axes, box: Sequence[float], text: str = "") -> None:
     left, top, right, bottom = box
-    line = {"edgecolor": GREEN, "fill": False, "linewidth": 2 if text else 0.5}
+    line = {"edgecolor": GREEN, "fill": False} | ({"lw": 2} if text else {"lw": 0.5, "alpha": 0.25})
     axes.add_patch(Rectangle((left, top), right - left, bottom - top, **line))  # type: ignore[arg-type]
     tag = {"facecolor": GREEN, "edgecolor": "none", "pad": 1.5}
     axes.text(left + 0.008, top + 0.008, text, va="top", bbox=tag, fontsize=9, parse_math=False)

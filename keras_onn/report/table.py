@@ -23,6 +23,12 @@ def split_caption(split: str, images: int) -> str:
     return SPLITS[split].format(images=count(images, "image"))
 
 
+def columns_of(scores: dict[str, Any]) -> dict[str, str]:
+    """The titles of the scores to show. Among five classes, top-5 says nothing."""
+    is_trivial = len(worst_classes(scores)) <= 5 and scores.get("top5") == 1
+    return {k: v for k, v in COLUMNS.items() if k in scores and not (k == "top5" and is_trivial)}
+
+
 def worst_classes(scores: dict[str, Any]) -> list[tuple[str, float]]:
     """Classes by rising recall or, for several labels, by rising average precision."""
     by_class = scores.get("recall") or scores.get("average_precision") or {}
@@ -34,14 +40,17 @@ def summary(
     split: str,
     notes: Sequence[str],
     skipped: Sequence[Sequence[str]],
+    gains: Sequence[dict[str, Any]] = (),
     **_: Any,
 ) -> str:
     """A row for each of `models`. The last is ours, and its weakest classes follow."""
     ours = models[-1]
-    columns = [column for column in COLUMNS if column in ours]
+    columns = columns_of(ours)
     rows = [[m["name"], *(100 * m[column] for column in columns), m["passes"]] for m in models]
-    table = tabulate(rows, ["", *(COLUMNS[column] for column in columns), "Passes"], floatfmt=".1f")
+    table = tabulate(rows, ["", *columns.values(), "Passes"], floatfmt=".1f")
     lines = [split_caption(split, ours["images"]) + ".", "", table, ""]
+    if unsure := [gain["name"] for gain in gains if gain["low"] <= 0 <= gain["high"]]:
+        lines.append(f"The difference is within noise for: {'; '.join(unsure)}.")
     if worst := [f"{name} {value:.0%}" for name, value in worst_classes(ours)[:5] if value < 1]:
         measure = "recall" if "recall" in ours else "average precision"
         lines.append(f"Worst {measure}: {', '.join(worst)}.")

@@ -37,11 +37,13 @@ class Contest:
         plain: The backbone on the whole image.
         crops: The backbone on each centre crop.
         zooms: The heads on several views.
+        notes: What the candidates' losses do not tell.
     """
 
     plain: Candidate
     crops: list[Candidate] = field(default_factory=list)
     zooms: list[Candidate] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -123,6 +125,10 @@ def hold_contest(
         # The training images asked for it, so one unlucky validation image does not overrule them.
         if closer.loss < evidence.loss + _one_mistake(sample, model.multi_label):
             contest.zooms.pop()
+            contest.notes.append(
+                f"Looking closer, at {max(size)} px, took the validation log loss of the strongest "
+                f"evidence from {evidence.loss:.3f} to {closer.loss:.3f}."
+            )
         contest.zooms.append(closer)
     return contest
 

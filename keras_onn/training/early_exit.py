@@ -10,10 +10,10 @@ from keras_onn.training.calibration import balanced_scale
 from keras_onn.training.candidates import Sample
 
 GREEDY_VIEWS = 12  # Past these, a validation split is too small to tell the views apart.
-# A lead's log odds must be this many times the drift. Lower ones pass validation only by luck.
-MARGINS = np.geomspace(1.4, 1000, 80)
+# A lead's log odds must be this many times the drift. The first costs about 0.3 points.
+MARGINS = np.geomspace(1.25, 1000, 80)
 # Stopping may give up this much of the expected balanced accuracy, and add this share to the error.
-MOST_REGRET, MOST_EXTRA_ERROR = 0.003, 0.1
+MOST_REGRET, MOST_EXTRA_ERROR = 0.004, 0.1
 # A small validation split cannot show a rare loss. With n images, a lead is at least 1 - n / this.
 TRUSTED = 400
 RARE = 0.25  # A class is rare below this share of the other classes' mean size.
@@ -103,8 +103,7 @@ def _thresholds(
     allowed = min(MOST_REGRET, MOST_EXTRA_ERROR * (1 - final.max(axis=1)) @ weights)
     is_rare = class_sizes < RARE * (class_sizes.sum() - class_sizes) / (len(class_sizes) - 1)
     must_keep = is_rare[labels] & (final.argmax(axis=1) == labels)
-    # A class without weights means that nothing was found, which only all views can establish.
-    may_stop = np.asarray(model.unifier.logits.kernel).any(axis=0)
+    may_stop = model.has_evidence()  # Only all views can establish that there is none.
     if (is_rare & (np.bincount(labels, minlength=len(is_rare)) == 0)).any():
         may_stop &= is_rare  # Nothing shows that stopping for a common class would spare it.
     shares, drift = np.asarray(leads(answers)), _drift(answers)

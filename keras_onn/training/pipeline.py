@@ -184,6 +184,8 @@ def _finish(
         notes.append(f"Left {count(copies, 'test image')} unscored, as copies of fitted files.")
     if unscored := set(data.class_names).difference(*(record.labels for record in records)):
         notes.append(f"The figures say nothing of classes with no {split} image: {some(unscored)}.")
+    if test and (untuned := set(data.class_names).difference(*(record.labels for record in val))):
+        notes.append(f"Settings were chosen without any validation image of: {some(untuned)}.")
 
     names = [row.name for row in rows[:-1]]
     names.append(f"Chosen: {chosen.name}" if result.candidates else chosen.name)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from keras_onn.backbones.graph import rewire
 from keras_onn.data.collection import Collection
+from keras_onn.data.listing import some
 from keras_onn.models import ONN
 from keras_onn.training.candidates import Candidate, Result, Sample
 from keras_onn.training.choosing import POOLED, Contest, best_of, hold_contest
@@ -42,7 +44,7 @@ class ZoomTrainer:
     ) -> Result:
         """Closed-form heads on the frozen backbone and, if asked, on a fine-tuned copy."""
         frozen = self._contest(model)
-        result = Result(best_of(frozen.candidates), frozen.rivals, frozen.candidates)
+        result = Result(best_of(frozen.candidates), frozen.rivals, frozen.candidates, frozen.notes)
         if finetune_epochs:
             start = next((c for c in frozen.zooms if c.name == POOLED["per_view"]), frozen.plain)
             second = self._contest(self.finetune(model, start, finetune_epochs))
@@ -61,6 +63,8 @@ class ZoomTrainer:
             result.chosen = self._unify(self._stages(network), UNIFYING, f"Zoom, {unifier} unifier")
             result.candidates.append(result.chosen)
         result.by_passes = self.add_early_exit(result.chosen, early_exit)
+        if blank := [*compress(model.class_names, ~result.chosen.model.has_evidence())]:
+            result.notes.append(f"Taken to mean that nothing was found: {some(blank)}.")
         if early_exit and result.by_passes and not result.by_passes[-2]["stopped"]:
             result.notes.append(
                 "Images seldom or never stop early: validation could not show that this is safe. "

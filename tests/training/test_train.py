@@ -36,7 +36,10 @@ def test_marks_anywhere_need_the_grid(marks):
 def test_a_rare_flaw_is_found_and_only_a_find_stops_early(tmp_path):
     draw_marks(tmp_path / "data", [["dots"]] * 15 + [["sound"]] * 100)
     fresh = draw_marks(tmp_path / "fresh", [["dots"], ["sound"]] * 15, seed=1)
-    predictor = Predictor(train(tmp_path / "data", tmp_path / "run", base_size=128))
+    run = train(tmp_path / "data", tmp_path / "run", base_size=128)
+    assert "Taken to mean that nothing was found: 'sound'." in run.metrics["notes"]
+    predictor = Predictor(run)
+    assert [len(keras_onn.search(predictor, path)) for path, _ in fresh[:10]] == [1, 0] * 5
     results = predictor.predict(path for path, _ in fresh)
     assert [result.label for result in results] == ["dots", "sound"] * 15
     assert {result.passes for result in results[1::2]} == {predictor.model.passes}
