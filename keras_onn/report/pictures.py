@@ -85,7 +85,7 @@ def explain(
         if number is not None:
             axes.imshow(crops[number])
             is_best = number in telling[:1]
-            axes.set_title(f"Pass {number + 1}" + ": most telling" * is_best, fontsize=9)
+            axes.set_title(f"Pass {number + 1}" + " (strongest)" * is_best, fontsize=9)
     return _render(figure)
 
 

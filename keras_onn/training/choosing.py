@@ -2,12 +2,14 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from keras_onn.data.collection import Collection
+from keras_onn.data.records import Record
 from keras_onn.geometry import Geometry
 from keras_onn.inference.metrics import balancing_weights
 from keras_onn.models import ONN
@@ -116,21 +118,26 @@ def hold_contest(
     is_blind = not model.multi_label and best.loss > NEAR_CHANCE * math.log(model.num_classes)
     if closer_zoom and features.model.is_grid and (is_faint or is_blind):
         size = [round(closer_zoom * side) for side in model.geometry.base_size]
-        logger.info(
-            "The detail may be finer than these views show. Trying a grid at %d px.", max(size)
-        )
-        features, sample = cached(features.model.replace(base_size=size))
-        name = f"Grid at {max(size)} px, strongest evidence"
-        closer = solve_evidence(name, Nominator.fit(features, train), train, sample)
-        # The training images asked for it, so one unlucky validation image does not overrule them.
-        if closer.loss < evidence.loss + _one_mistake(sample, model.multi_label):
-            contest.zooms.pop()
-            contest.notes.append(
-                f"Looking closer, at {max(size)} px, took the validation log loss of the strongest "
-                f"evidence from {evidence.loss:.3f} to {closer.loss:.3f}."
-            )
-        contest.zooms.append(closer)
+        logger.info("The detail may be finer than these views. Trying a grid at %d px.", max(size))
+        _look_closer(contest, *cached(features.model.replace(base_size=size)), train)
     return contest
+
+
+def _look_closer(
+    contest: Contest, features: Features, sample: Sample, train: Sequence[Record]
+) -> None:
+    """Enters the strongest evidence on a finer grid, in place of the last entry unless it loses."""
+    side, evidence = max(features.model.geometry.base_size), contest.zooms[-1]
+    name = f"Grid at {side} px, strongest evidence"
+    closer = solve_evidence(name, Nominator.fit(features, train), train, sample)
+    # The training images asked for it, so one unlucky validation image does not overrule them.
+    if closer.loss < evidence.loss + _one_mistake(sample, features.model.multi_label):
+        contest.zooms.pop()
+        contest.notes.append(
+            f"Looking closer, at {side} px, took the validation log loss of the strongest "
+            f"evidence from {evidence.loss:.3f} to {closer.loss:.3f}."
+        )
+    contest.zooms.append(closer)
 
 
 def _one_mistake(sample: Sample, multi_label: bool) -> float:
