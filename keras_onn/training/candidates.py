@@ -1,5 +1,6 @@
 """What a way of training hands back."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from keras_onn.data.records import Record
-from keras_onn.inference.metrics import encode
+from keras_onn.inference.metrics import balancing_weights, encode
 from keras_onn.runs import Classifier
 from keras_onn.training.features import Features
 
@@ -44,6 +45,11 @@ class Sample:
         chosen = [record for _, record in ranked[:size]]
         return cls(*features.read(chosen), encode(chosen, model.class_names))
 
+    def one_mistake(self, multi_label: bool) -> float:
+        """The log loss that one wrong answer, at odds of 1 to 9, can add."""
+        weights = balancing_weights(self.targets.argmax(axis=1))
+        return math.log(10) * (1 / self.targets.size if multi_label else weights.max())
+
     def views(self, places: Sequence[int] | None) -> "Sample":
         return self if places is None else replace(self, features=self.features[:, list(places)])
 
@@ -59,6 +65,7 @@ class Candidate:
         sample: The validation images, in the model's views.
         refit: Adds records to the fit. The settings and the calibration stay. A model that was
             trained by gradient, or whose calibration would not survive it, has none.
+        credit: The loss that it is forgiven, because the training images speak for it.
     """
 
     name: str
@@ -66,6 +73,7 @@ class Candidate:
     loss: float = 0.0
     sample: Sample | None = None
     refit: Refit | None = None
+    credit: float = 0.0
 
 
 @dataclass

@@ -11,7 +11,6 @@ import numpy as np
 from keras_onn.data.collection import Collection
 from keras_onn.data.records import Record
 from keras_onn.geometry import Geometry
-from keras_onn.inference.metrics import balancing_weights
 from keras_onn.models import ONN
 from keras_onn.training.candidates import Candidate, Sample
 from keras_onn.training.cluster import Cluster
@@ -58,7 +57,7 @@ class Contest:
 
 
 def best_of(candidates: list[Candidate]) -> Candidate:
-    return min(candidates, key=lambda c: c.loss + PASS_PRICE * math.log2(c.model.passes))
+    return min(candidates, key=lambda c: c.loss - c.credit + PASS_PRICE * math.log2(c.model.passes))
 
 
 def hold_contest(
@@ -73,7 +72,7 @@ def hold_contest(
 ) -> Contest:
     """Solves every head on `model`'s views, and on the grid if that sees more.
 
-    If faint evidence wins, or nothing does, a grid `closer_zoom` times as fine is tried too.
+    If faint evidence may win, or all fail, a grid `closer_zoom` times as fine is tried too.
     """
     train, val = data.split("train"), data.split("val")
 
@@ -114,7 +113,8 @@ def hold_contest(
     contest.zooms.append(evidence)
 
     best = best_of(contest.candidates)
-    is_faint = best is evidence and nominator.needs_closer_look
+    may_win = evidence.loss < best.loss + 2 * sample.one_mistake(model.multi_label)
+    is_faint = may_win and nominator.needs_closer_look
     is_blind = not model.multi_label and best.loss > NEAR_CHANCE * math.log(model.num_classes)
     if closer_zoom and features.model.is_grid and (is_faint or is_blind):
         size = [round(closer_zoom * side) for side in model.geometry.base_size]
@@ -131,19 +131,13 @@ def _look_closer(
     name = f"Grid at {side} px, strongest evidence"
     closer = solve_evidence(name, Nominator.fit(features, train), train, sample)
     # The training images asked for it, so one unlucky validation image does not overrule them.
-    if closer.loss < evidence.loss + _one_mistake(sample, features.model.multi_label):
+    if closer.loss < evidence.loss + sample.one_mistake(features.model.multi_label):
         contest.zooms.pop()
         contest.notes.append(
             f"Looking closer, at {side} px, took the validation log loss of the strongest "
             f"evidence from {evidence.loss:.3f} to {closer.loss:.3f}."
         )
     contest.zooms.append(closer)
-
-
-def _one_mistake(sample: Sample, multi_label: bool) -> float:
-    """The log loss that one wrong answer, at odds of 1 to 9, can add."""
-    weights = balancing_weights(sample.targets.argmax(axis=1))
-    return math.log(10) * (1 / sample.targets.size if multi_label else weights.max())
 
 
 def _covers(geometry: Geometry) -> bool:

@@ -77,8 +77,11 @@ def solve_evidence(
     if features.with_maps:
         _fit_saliency(model, nominator, train)
     loss = calibrate(model, np.asarray(model.logits(sample.features)), sample.targets)
+    if is_present.all():
+        return Candidate(name, model, loss, sample, refit)
     # The line between evidence and none lies close above the background, and a refit would move it.
-    return Candidate(name, model, loss, sample, refit if is_present.all() else None)
+    # On a handful of flaws a blind head can be lucky, whereas nominees that agree are no accident.
+    return Candidate(name, model, loss, sample, credit=min(sample.one_mistake(False), loss / 2))
 
 
 def _fit_saliency(model: ONN, nominator: Nominator, records: Sequence[Record]) -> None:

@@ -1,6 +1,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 import keras_onn
 from keras_onn import ONN, Predictor, Run
 from keras_onn.data.collection import Collection, collect
-from keras_onn.training import zoom
+from keras_onn.training import choosing, zoom
 from keras_onn.training.calibration import blur, label_scales, presence_scales
 from keras_onn.training.features import Features
 from tests.helpers import draw_marks, tiny_backbone
@@ -67,6 +68,19 @@ def test_only_faint_evidence_gets_a_closer_look(contrast, base_size, tmp_path, m
     run = train(tmp_path / "data", tmp_path / "run", base_size=None)
     assert run.load_model().geometry.base_size == (base_size, base_size)
     assert run.metrics["models"][-1]["balanced"] > 0.9
+
+
+@pytest.mark.parametrize(("rival_loss", "evidence_wins"), [(0.9, True), (0.1, False)])
+def test_a_lucky_rival_does_not_displace_evidence_of_a_rare_flaw(
+    rival_loss, evidence_wins, tmp_path, monkeypatch
+):
+    """The other heads' losses are set to a share of the evidence head's."""
+    draw_marks(tmp_path / "data", [["dots"]] * 15 + [["sound"]] * 100)
+    run = train(tmp_path / "data", tmp_path / "run", base_size=128)
+    loss, solve = run.metrics["candidates"][-1]["loss"] * rival_loss, choosing.solve_head
+    monkeypatch.setattr(choosing, "solve_head", lambda *a, **k: replace(solve(*a, **k), loss=loss))
+    run = train(tmp_path / "data", tmp_path / "run", base_size=128, overwrite=True)
+    assert run.metrics["candidates"][-1]["chosen"] == evidence_wins
 
 
 def test_a_few_strong_flaws_still_draw_the_line_near_the_sound_parts():
