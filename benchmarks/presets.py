@@ -31,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         measured[name] = {
             "Plain": round(100 * plain["top1"], 1),
             "Top-1": round(100 * ours["top1"], 1),
+            "Passes": round(ours["passes"], 1),
             "Images/s": round(len(paths) / seconds(lambda: predictor.predict(paths))),  # noqa: B023
             "MB": round((run.folder / "model.keras").stat().st_size / 1e6),
         }
