@@ -50,7 +50,7 @@ def summary(
     table = tabulate(rows, ["", *columns.values(), "Passes"], floatfmt=".1f")
     lines = [split_caption(split, ours["images"]) + ".", "", table, ""]
     if unsure := [gain["name"] for gain in gains if gain["low"] <= 0 <= gain["high"]]:
-        lines.append(f"The difference is within noise for: {'; '.join(unsure)}.")
+        lines.append(f"Within noise of the chosen model: {'; '.join(unsure)}.")
     if worst := [f"{name} {value:.0%}" for name, value in worst_classes(ours)[:5] if value < 1]:
         measure = "recall" if "recall" in ours else "average precision"
         lines.append(f"Worst {measure}: {', '.join(worst)}.")
