@@ -2,7 +2,9 @@
 
 import argparse
 import csv
+import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -14,8 +16,11 @@ import numpy as np
 from tabulate import tabulate
 
 import keras_onn
-from keras_onn.data.collection import collect
+from keras_onn.data.collection import Collection, collect
 from keras_onn.data.records import Record
+from keras_onn.files import write_json
+from keras_onn.training.candidates import Problem
+from keras_onn.training.store import Store
 
 T = TypeVar("T")
 COMMAND = Path(sys.executable).with_name("keras-onn")
@@ -40,6 +45,12 @@ def splits(run: keras_onn.Run) -> list[list[Record]]:
     return [[r for r in records if r.split == split] for split in ("train", "val", "test")]
 
 
+def problem_of(run: keras_onn.Run) -> tuple[Problem, Collection, Store]:
+    """What the run's candidates were fitted and judged on."""
+    data = collect(run.settings["data"], run.cache / "images")
+    return Problem.of(data), data, Store(run.cache)
+
+
 def sample(items: Sequence[T], count: int) -> list[T]:
     return [items[n] for n in np.random.default_rng(0).permutation(len(items))[:count]]
 
@@ -58,6 +69,16 @@ def run_command(*arguments: object) -> tuple[float, float]:
     if status:
         raise RuntimeError(f"keras-onn {arguments[0]} failed")
     return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def timed_run(data: Path, folder: Path, *flags: object) -> tuple[keras_onn.Run, float, float]:
+    """The run in `folder`, and the minutes and peak megabytes that `train` took to make it."""
+    cost = folder.with_name(f"{folder.name}-cost.json")
+    if not cost.exists():
+        shutil.rmtree(folder, ignore_errors=True)  # Its cache would flatter the time.
+        write_json(cost, run_command("train", data, "--out", folder, *flags))
+    duration, megabytes = json.loads(cost.read_bytes())
+    return keras_onn.Run(folder), duration / 60, megabytes
 
 
 def publish(rows: Sequence[dict[str, Any]], path: Path, digits: int = 1) -> None:

@@ -51,7 +51,7 @@ def main() -> None:
     rows = []
     for name in ("MobileNetV3Large", "ResNet50"):
         backbone = build_backbone(name)
-        keras, litert = open_engine(backbone, "keras"), open_engine(backbone)
+        keras, litert = (open_engine(backbone, engine) for engine in ("keras", "auto"))
         engines: dict[str, Any] = {
             "Keras": lambda x: keras(x)[0],  # noqa: B023
             "LiteRT": lambda x: litert(x)[0],  # noqa: B023

@@ -6,16 +6,14 @@ All three start from their frozen head, and take the same number of steps with t
 import time
 from collections.abc import Sequence
 
-from benchmarks.common import make_parser, publish
+from benchmarks.common import make_parser, problem_of, publish, splits, trained
 from keras_onn import ONN, Predictor
-from keras_onn.data.collection import collect
 from keras_onn.inference.evaluation import judge
-from keras_onn.training.candidates import Candidate, Sample
-from keras_onn.training.choosing import POOLED, hold_contest
-from keras_onn.training.cluster import Cluster
-from keras_onn.training.features import Features
-from keras_onn.training.heads import solve_head
-from keras_onn.training.zoom import ZoomTrainer
+from keras_onn.training.candidates import Candidate
+from keras_onn.training.frozen import Views
+from keras_onn.training.gradient import GradientTrainer
+from keras_onn.training.view_features import ViewFeatures
+from keras_onn.training.views import POOLED, ViewHead
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -25,31 +23,27 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--only", type=int, nargs="+", default=[0, 1, 2], help="rows to run")
     args = parser.parse_args(argv)
 
-    cache = args.out / "grocery/cache"
-    data = collect(args.data, cache)
-    train, val, test = map(data.split, ("train", "val", "test"))
+    run = trained(args.data, args.out / "grocery", backbone=args.backbone)
+    problem, data, store = problem_of(run)
     model = ONN(args.backbone, class_names=data.class_names, unifier="mean")
-    trainer = ZoomTrainer(data, cache, "auto", Cluster(), seed=0, try_grid=False)
-    frozen = hold_contest(model, data, cache, "auto", Cluster(), try_grid=False)
-    zoom = next(candidate for candidate in frozen.zooms if candidate.name == POOLED["per_view"])
+    trainer, views = GradientTrainer(problem, data, store), Views(model, store)
+    views.challenge(problem, frozen := views.rivals(problem))
+    zoom = next(each for each in frozen.candidates if each.name == POOLED["per_view"])
 
     def tune(start: Candidate) -> dict[str, object]:
-        began = time.perf_counter()
+        began, shape = time.perf_counter(), start.assemble()
         if start is zoom:
-            backbone = trainer.finetune(model, start, args.epochs).backbone
+            backbone = trainer.finetune(model, args.epochs).backbone
         else:  # An epoch of focal point training has one sample for each level.
             epochs = args.epochs * len(model.geometry.sizes)
-            backbone = trainer.finetune(model, start, epochs, start.model.boxes[0]).backbone
+            backbone = trainer.finetune(model, epochs, shape.boxes[0]).backbone
         minutes = (time.perf_counter() - began) / 60
-        features = Features(start.model.replace(backbone=backbone), cache)
-        features.add(train + val)
-        tuned = solve_head("", features, train, Sample.of(features, val), "per_view")
-        if start is zoom:
-            trainer.add_early_exit(tuned)
-        if tuned.refit:
-            tuned.refit(val)
-        scores = judge(Predictor(tuned.model), test).scores
-        losses = {"Validation loss, frozen": start.loss, "Fine-tuned": tuned.loss}
+        features = ViewFeatures(shape.replace(backbone=backbone), store)
+        store.fill(problem.records, [features])
+        tuned = ViewHead(problem, features, range(shape.passes), "per_view").candidate("")
+        scores = judge(Predictor(tuned.assemble()), splits(run)[2]).scores
+        before, after = (problem.loss(*each.judged()) for each in (start, tuned))
+        losses = {"Validation loss, frozen": before, "Fine-tuned": after}
         figures = {"Test top-1": 100 * scores["top1"], "Passes": scores["passes"]}
         return {"Trained on": start.name} | losses | figures | {"Minutes": minutes}
 

@@ -24,7 +24,7 @@ from keras_onn.data.collection import Collection
 from keras_onn.data.records import Record
 from keras_onn.layers import FocalCrop, ZoomPyramid
 from keras_onn.training import Stages
-from keras_onn.training.zoom import FINE_TUNING
+from keras_onn.training.gradient import FINE_TUNING
 
 Job = Callable[[], object]
 
@@ -82,7 +82,7 @@ def waiting_share(photo: Path, out: Path) -> float:
     kinds = ["train"] * 96 + ["val"]
     records = [Record(str(photo), (str(n % 2),), split) for n, split in enumerate(kinds)]
     model = keras_onn.ONN("MobileNetV3Large", 2, unifier="mean")
-    stages = Stages(model, Collection(records, ["0", "1"], False, [], [], 0), out / "waiting")
+    stages = Stages(model, Collection(records, ["0", "1"], False, [], [], {}), out / "waiting")
     asked, given = [], []
 
     def timed(batches: Iterable[object], *_: object) -> Iterator[object]:
@@ -91,7 +91,7 @@ def waiting_share(photo: Path, out: Path) -> float:
             yield batch
             asked.append(time.perf_counter())
 
-    with mock.patch("keras_onn.training.loop.progress", timed):
+    with mock.patch("keras_onn.training.paper.loop.progress", timed):
         stages.focal_point_training(replace(FINE_TUNING, epochs=1))
     shutil.rmtree(out / "waiting")
     # The first step traces the graph, and is left out.

@@ -14,19 +14,18 @@ from PIL import Image
 from scipy.special import softmax
 
 import keras_onn
-from benchmarks.common import make_parser, publish, sample, seconds, splits, trained
+from benchmarks.common import make_parser, problem_of, publish, sample, seconds, splits, trained
 from keras_onn import ONN, Predictor
 from keras_onn.data.records import Record
+from keras_onn.estimators.linear import Linear, Moments
 from keras_onn.inference.evaluation import judge
-from keras_onn.inference.metrics import encode, log_loss
+from keras_onn.inference.metrics import encode
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.parallel import batched
-from keras_onn.readout import Linear, Moments
-from keras_onn.training.calibration import balanced_scale
-from keras_onn.training.candidates import Candidate, Sample
-from keras_onn.training.choosing import best_of
-from keras_onn.training.features import Features
-from keras_onn.training.heads import SHRINKAGES, solve_head
+from keras_onn.training.candidates import Problem
+from keras_onn.training.store import Store
+from keras_onn.training.view_features import ViewFeatures
+from keras_onn.training.views import SHRINKAGES, ViewHead, merged_scale
 
 Method = Callable[[Sequence[str]], object]
 PLAIN_WAY = "The plain way"
@@ -48,46 +47,50 @@ def plain_way(model: ONN, head: Linear) -> Method:
     return lambda paths: [classify(path) for path in paths]
 
 
-def plain_way_head(features: Features, records: list[list[Record]]) -> tuple[Linear, float]:
+def plain_way_head(
+    features: ViewFeatures, problem: Problem, test: list[Record]
+) -> tuple[Linear, float]:
     """LDA on each focal point's joined levels, tuned and refitted as ours is, and its accuracy."""
-    model, index = features.model, np.array(features.model.geometry.index)
-    rows = [np.asarray(normalize(features.read(part)[0]))[:, index] for part in records]
-    train, val, test = (x.reshape(*x.shape[:2], -1) for x in rows)
-    targets = [encode(part, model.class_names) for part in records]
-    moments = Moments(train.shape[2], model.num_classes)
+    index, scored = np.array(features.model.geometry.index), problem.folds.scored
+
+    def rows(records: Sequence[Record]) -> np.ndarray:
+        joined = np.asarray(normalize(features.load(records)))[:, index]
+        return joined.reshape(*joined.shape[:2], -1)
+
+    def add(photos: np.ndarray) -> None:
+        targets = problem.targets[photos].repeat(len(index), axis=0)
+        moments.add(np.concatenate(rows(problem.some(photos))), targets)
 
     def tune(shrinkage: float) -> tuple[float, float, float]:
-        logits = moments.lda(shrinkage)(val)
-        scale = balanced_scale(logits, targets[1])
+        logits = moments.lda(shrinkage)(held)
+        scale = problem.calibrate(logits)[0][0]
         merged = np.log(softmax(scale * logits, axis=2).mean(axis=1) + 1e-30)
-        probabilities = softmax(merged * balanced_scale(merged, targets[1]), axis=1)
-        return log_loss(probabilities, targets[1], False), shrinkage, scale
+        probabilities = softmax(merged * merged_scale(problem, merged), axis=1)
+        return problem.loss(probabilities, scored), shrinkage, scale
 
-    moments.add(np.concatenate(train), targets[0].repeat(len(index), axis=0))
+    held = rows(problem.some(scored))
+    moments = Moments(held.shape[2], len(problem.class_names))
+    add(np.flatnonzero(problem.folds.fold < 0))
     _, shrinkage, scale = min(map(tune, SHRINKAGES))
-    moments.add(np.concatenate(val), targets[1].repeat(len(index), axis=0))
-    head = moments.lda(shrinkage).scaled(scale)
-    return head, np.mean(softmax(head(test), axis=2).mean(1).argmax(1) == targets[2].argmax(1))
+    add(scored)
+    head, labels = moments.lda(shrinkage).scaled(scale), encode(test, problem.class_names).argmax(1)
+    return head, np.mean(softmax(head(rows(test)), axis=2).mean(1).argmax(1) == labels)
 
 
-def fit_rivals(model: ONN, run: keras_onn.Run, backbone: str) -> dict[str, tuple[ONN, float]]:
+def fit_rivals(
+    model: ONN, problem: Problem, store: Store, test: list[Record], backbone: str
+) -> dict[str, tuple[ONN, float]]:
     """Each rival's model and test accuracy, with our head, tuning and refit."""
-    train, val, test = splits(run)
+    labels = encode(test, problem.class_names).argmax(axis=1)
 
     def fit(base: ONN, *choices: tuple[str, list[int] | None]) -> tuple[ONN, float]:
-        features = Features(base, run.cache)
-        features.add(train + val + test)
-        tuning = Sample.of(features, val)
-        heads: dict[int, Any] = {}
-        tried: list[Candidate] = []
-        for pooling, views in choices:
-            tried.append(solve_head("", features, train, tuning, pooling, views))
-            heads[id(tried[-1])] = views or slice(None)
-        best = best_of(tried)
-        if best.refit:
-            best.refit(val)
-        logits = best.model.logits(features.read(test)[0][:, heads[id(best)]])
-        return best.model, np.mean(np.argmax(logits, 1) == encode(test, base.class_names).argmax(1))
+        features = ViewFeatures(base, store)
+        store.fill([*problem.records, *test], [features])
+        heads = [ViewHead(problem, features, v or range(base.passes), p) for p, v in choices]
+        tried = [head.candidate(str(n), may_stop=False) for n, head in enumerate(heads)]
+        best = problem.choose(tried)
+        fitted, views = best.assemble(), heads[int(best.name)].views
+        return fitted, np.mean(np.argmax(fitted.logits(features.load(test, views)), 1) == labels)
 
     side = model.geometry.crop_size[0]
     centre, *corners = model.geometry.index
@@ -140,14 +143,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
 
     run = trained(args.data, args.out / "grocery", backbone=args.backbone)
-    records, ours = splits(run), Predictor(run)
-    test, base = records[2], ours.model.replace(views=None, unifier="mean", merge="mean")
-    rivals = fit_rivals(base, run, args.backbone)
-    features = Features(base, run.cache)
-    head, plain_accuracy = plain_way_head(features, records)
+    (problem, _, store), test, ours = problem_of(run), splits(run)[2], Predictor(run)
+    base = ours.model.replace(views=None, unifier="mean", merge="mean")
+    rivals = fit_rivals(base, problem, store, test, args.backbone)
+    features = ViewFeatures(base, store)
+    head, plain_accuracy = plain_way_head(features, problem, test)
     labels = encode(test, base.class_names).argmax(axis=1)
     early = judge(ours, test)
-    everything = np.argmax(ours.model.logits(features.read(test)[0]), axis=1)
+    everything = np.argmax(ours.model.logits(features.load(test)), axis=1)
 
     signature = tf.saved_model.load(keras_onn.export(run, args.out / "served")).signatures
 

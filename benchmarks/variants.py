@@ -9,9 +9,18 @@ import numpy as np
 from PIL import Image
 
 import keras_onn
-from benchmarks.common import make_parser, publish, small_set, splits, trained, write_manifest
+from benchmarks.common import (
+    make_parser,
+    problem_of,
+    publish,
+    small_set,
+    splits,
+    trained,
+    write_manifest,
+)
 from keras_onn.data.images import read_image
 from keras_onn.inference.evaluation import judge
+from keras_onn.training.gradient import GradientTrainer
 
 BACKBONE = "MobileNetV3Small"
 
@@ -56,15 +65,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     args = parser.parse_args(argv)
     data = small_set(args.data, args.out)
-    folder = args.out / "variants"
-
-    def fit(unifier: str | None) -> keras_onn.Run:  # One folder, so that features are shared.
-        options: dict[str, Any] = {"backbone": BACKBONE, "overwrite": True, "verbose": False}
-        return keras_onn.train(data, folder, unifier=unifier, **options)
-
-    models: list[dict[str, Any]] = fit(None).metrics["models"]
-    models += fit("dense").metrics["models"][-1:] + (run := fit("fold")).metrics["models"][-1:]
-    others = {f"The same fold, {n} levels": run.load_model().replace(levels=n) for n in (3, 6)}
+    run = trained(data, args.out / "variants", backbone=BACKBONE)
+    models: list[dict[str, Any]] = run.metrics["models"]
+    problem, collection, store = problem_of(run)
+    trainer, others = GradientTrainer(problem, collection, store), {}
+    for unifier in ("dense", "fold"):  # `train` would keep them only if they won.
+        model = keras_onn.ONN(BACKBONE, class_names=collection.class_names, unifier=unifier)
+        others[unifier] = trainer.unify(model, unifier).assemble()
+    others |= {f"The same fold, {n} levels": others["fold"].replace(levels=n) for n in (3, 6)}
     others["Stacked levels, one focal point"] = stacked(run, data, args.epochs)
     for name, model in others.items():
         models.append({"name": name} | judge(keras_onn.Predictor(model), splits(run)[2]).scores)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from keras_onn import layers
 from keras_onn.backbones import build_backbone
-from keras_onn.models import ONN, BRPClassifier
+from keras_onn.models import ONN, BRPClassifier, ScanClassifier
 
 if TYPE_CHECKING:
     from keras_onn import data, training
@@ -28,6 +28,7 @@ __all__ = [
     "Prediction",
     "Predictor",
     "Run",
+    "ScanClassifier",
     "build_backbone",
     "data",
     "draw_findings",

@@ -13,12 +13,12 @@ import keras
 
 from keras_onn.data.records import Record
 from keras_onn.files import StrPath, atomic, write_json
-from keras_onn.models import ONN, BRPClassifier
+from keras_onn.models import ONN, BRPClassifier, ScanClassifier
 
 __all__ = ["FORMAT_VERSION", "Classifier", "Run", "load_classifier"]
 
-FORMAT_VERSION = 1
-Classifier = ONN | BRPClassifier
+FORMAT_VERSION = 2
+Classifier = ONN | ScanClassifier | BRPClassifier
 
 
 class Run:
@@ -28,7 +28,7 @@ class Run:
 
     >>> run = keras_onn.Run("run")
     >>> run.settings["format_version"], run.load_model().class_names
-    (1, ['checked', 'ribbed', 'striped'])
+    (2, ['checked', 'ribbed', 'striped'])
     """
 
     def __init__(self, folder: StrPath) -> None:
@@ -143,7 +143,7 @@ class Run:
 
 def load_classifier(source: StrPath | Run | Classifier) -> Classifier:
     """Opens a run folder or a `.keras` file without running any code in it. A model passes."""
-    if isinstance(source, ONN | BRPClassifier):
+    if isinstance(source, Classifier):
         return source
     if isinstance(source, Run):
         return source.load_model()
@@ -157,8 +157,8 @@ def load_classifier(source: StrPath | Run | Classifier) -> Classifier:
     except Exception as error:  # A damaged archive fails in zipfile, json, h5py or Keras.
         cause = str(error).strip().splitlines()[-1][-300:]
         raise ValueError(f"{source} is damaged, or needs code to load: {cause}") from error
-    if not isinstance(model, ONN | BRPClassifier):
-        raise ValueError(f"{source} holds a {type(model).__name__}, not an ONN or a BRPClassifier.")
+    if not isinstance(model, Classifier):
+        raise ValueError(f"{source} holds a {type(model).__name__}, not a keras_onn classifier.")
     return model
 
 

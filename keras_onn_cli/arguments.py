@@ -27,6 +27,11 @@ def make_parser() -> argparse.ArgumentParser:
     train = command("train", "fit a classifier to labelled photos", takes_run=False)
     train.add_argument("data", metavar="DATA", help="class folders, a CSV manifest, or tfds:NAME")
     train.add_argument("--out", required=True, metavar="RUN", help="the run folder to write")
+    train.add_argument(
+        "--normal",
+        metavar="CLASS|none",
+        help="the class that means 'nothing found' (default: one called ok, good or the like)",
+    )
     train.add_argument("--preset", help="see `keras-onn presets`")
     train.add_argument("--backbone", help="a keras.applications name or a .keras file")
     train.add_argument("--weights", type=_weights, help="imagenet, timm/NAME, a file, or none")
@@ -37,15 +42,15 @@ def make_parser() -> argparse.ArgumentParser:
         "--base-size",
         type=int,
         metavar="PX",
-        help="the finest level's side (default: from the photos' size and detail, 448 to 1602)",
+        help="the finest level's short side (default: up to the photos' own)",
     )
     train.add_argument(
         "--focal-points",
         type=_focal_points,
         metavar="POINTS",
-        help="grid, or 'X,Y X,Y ...' within 0 to 1 (default: chosen on validation data)",
+        help="grid, or 'X,Y X,Y ...' within 0 to 1 (default: the paper's five)",
     )
-    train.add_argument("--unifier", choices=("dense", "fold"), help="train this, not a linear head")
+    train.add_argument("--unifier", choices=("dense", "fold"), help="also train this")
     train.add_argument("--finetune-epochs", type=int, metavar="N", help="also train the backbone")
     train.add_argument("--seed", type=int)
     train.add_argument("--overwrite", action="store_true", help="replace a finished run")
@@ -69,21 +74,23 @@ def make_parser() -> argparse.ArgumentParser:
     export.add_argument("out", metavar="OUT", help="gets the folder 1, then 2, and so on")
     export.add_argument("--format", choices=("saved_model", "litert"), help="default: saved_model")
 
-    explain = command("explain", "draw where the model looked in a photo")
+    explain = command("explain", "draw the evidence for a photo's label")
     explain.add_argument("image", metavar="IMAGE")
     explain.add_argument("--out", required=True, type=_picture, metavar="PNG")
 
-    search = command("search", "find and label things anywhere in an image")
-    search.add_argument("image", metavar="IMAGE")
+    search = command("search", "box the evidence for each image's label")
+    search.add_argument("paths", nargs="+", metavar="PATH", help="image files or folders")
     search.add_argument("--top", type=int, metavar="N", help="the most boxes (default: 5)")
     search.add_argument("--min-probability", type=float, metavar="P", help="default: 0.5")
     search.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
-    search.add_argument("--out", type=_picture, metavar="PNG", help="also draw the boxes")
+    search.add_argument("--out", metavar="PNG|FOLDER", help="also draw the heat maps and boxes")
 
     command("presets", "list the presets", takes_run=False)
 
     for sub in (evaluate, predict, explain):
         sub.add_argument("--passes", type=_passes, metavar="N|all", help="in place of early exit")
+    for sub in (explain, search):
+        sub.add_argument("--overwrite", action="store_true", help="replace a file that is not ours")
     for sub in (train, evaluate, predict):
         sub.add_argument("--engine", choices=("auto", "keras"), help="what runs the backbone")
     return parser

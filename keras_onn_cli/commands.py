@@ -7,13 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from tabulate import tabulate
 
 import keras_onn
-from keras_onn.files import atomic
 from keras_onn.models.zoo import describe_presets
+from keras_onn.parallel import ordered_map
 from keras_onn.report.table import summary
+from keras_onn_cli.pictures import check_free, picture_paths, save_picture
 
 
 def demo(out: str) -> None:
@@ -71,19 +71,56 @@ def export(run: str, **options: Any) -> None:
     print(f"Exported to {keras_onn.export(run, **options)}")
 
 
-def explain(run: str, image: str, out: str, **options: Any) -> None:
-    _save(keras_onn.explain(run, image, **options), out, image)
+def explain(run: str, image: str, out: str, overwrite: bool = False, **options: Any) -> None:
+    check_free(Path(out), image, overwrite)
+    save_picture(keras_onn.explain(run, image, **options), Path(out))
+    print(f"Wrote {out}", file=sys.stderr)
 
 
-def search(run: str, image: str, as_json: bool = False, out: str = "", **options: Any) -> None:
-    findings = keras_onn.search(run, image, **options)
-    for finding in findings:
-        text = f"{finding.label}\t{finding.probability:.3f}\t{finding.box}"
-        print(json.dumps(asdict(finding)) if as_json else text)
-    if not findings:
-        print("Nothing found.", file=sys.stderr)
+def search(
+    run: str,
+    paths: list[str],
+    as_json: bool = False,
+    out: str = "",
+    overwrite: bool = False,
+    **options: Any,
+) -> int:
+    from keras_onn.data.folders import find_images
+    from keras_onn.data.images import UnreadableImage, image_size, read_image
+    from keras_onn.inference.search import find
+    from keras_onn.report.pictures import draw_evidence
+
+    files, is_one = list(find_images(paths)), len(paths) == 1 and not Path(paths[0]).is_dir()
+    pictures = picture_paths(files, out, overwrite) if out else {}
+    predictor, failed = keras_onn.Predictor(run), False
+
+    def examine(path: str) -> list[keras_onn.Finding] | UnreadableImage:
+        try:
+            evidence = predictor.examine(path)
+            findings = find(predictor.model, evidence, image_size(path), **options)
+            if out:
+                picture = draw_evidence(predictor.model, read_image(path), evidence, findings)
+                save_picture(picture, pictures[path])
+        except UnreadableImage as error:
+            return error
+        return findings
+
+    for path, findings in zip(files, ordered_map(examine, files), strict=True):
+        prefix = "" if is_one else f"{path}\t"
+        if isinstance(findings, UnreadableImage):
+            if is_one:
+                raise findings
+            failed, row = True, {"path": path, "error": findings.reason}
+            print(json.dumps(row) if as_json else f"{prefix}error: {findings.reason}")
+            continue
+        for finding in findings:
+            text = f"{prefix}{finding.label}\t{finding.probability:.3f}\t{finding.box}"
+            print(json.dumps({"path": path} | asdict(finding)) if as_json else text)
+        if not findings:
+            print(f"{prefix}Nothing found.", file=sys.stderr)
     if out:
-        _save(keras_onn.draw_findings(image, findings), out, image)
+        print(f"Wrote {out}", file=sys.stderr)
+    return int(failed)
 
 
 def presets() -> None:
@@ -95,11 +132,3 @@ def _inert(text: str) -> str:
     """A spreadsheet would run text that starts like a formula; after an apostrophe it is text."""
     text = text.replace("\r", " ")  # `csv` does not quote it, and it would start a new row.
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def _save(picture: Image.Image, out: str, source: str) -> None:
-    if Path(out).exists() and Path(out).samefile(source):
-        raise FileExistsError(f"{out} is the input image. Choose another name for the picture.")
-    with atomic(Path(out)) as draft:
-        picture.save(draft)
-    print(f"Wrote {out}", file=sys.stderr)

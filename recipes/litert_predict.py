@@ -19,21 +19,29 @@ class Classifier:
         self.model = Interpreter(str(folder / "model.tflite"))
         self.model.allocate_tensors()
 
-    def __call__(self, path: Path) -> tuple[np.ndarray, int]:
-        """The probabilities, and the passes that they took."""
+    def __call__(self, path: Path) -> tuple[np.ndarray, int, list[int]]:
+        """The probabilities, the passes that they took, and the strongest box in the photo."""
         (image,) = self.model.get_input_details()
-        _, height, width, _ = image["shape"]
-        photo = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
-        photo = photo.resize((width, height), Image.Resampling.BILINEAR)
+        photo = original = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+        _, height, width, _ = image["shape_signature"]
+        if height < 0:  # A scan takes a photo as it is.
+            self.model.resize_tensor_input(image["index"], [1, photo.height, photo.width, 3])
+            self.model.allocate_tensors()
+        else:
+            photo = photo.resize((width, height), Image.Resampling.BILINEAR)
         self.model.set_tensor(image["index"], np.asarray(photo)[None])
         self.model.invoke()
-        outputs = {o["dtype"]: o["index"] for o in self.model.get_output_details()}
-        return tuple(self.model.get_tensor(outputs[kind])[0] for kind in (np.float32, np.int32))
+        found = {
+            o["dtype"]: self.model.get_tensor(o["index"])[0]
+            for o in self.model.get_output_details()
+        }
+        box = found[np.int64] * np.divide(original.size * 2, photo.size * 2)
+        return found[np.float32], found[np.int32], box.round().astype(int).tolist()
 
 
 if __name__ == "__main__":
     classifier = Classifier(Path(sys.argv[1]))
     for name in sys.argv[2:]:
-        probabilities, passes = classifier(Path(name))
+        probabilities, passes, box = classifier(Path(name))
         label = classifier.labels[probabilities.argmax()]
-        print(name, label, f"{probabilities.max():.3f}", passes, sep="\t")
+        print(name, label, f"{probabilities.max():.3f}", passes, box, sep="\t")

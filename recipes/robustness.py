@@ -14,23 +14,20 @@ from PIL import Image
 from tabulate import tabulate
 
 import keras_onn
+from keras_onn.data.collection import collect
 from keras_onn.data.images import read_image
-from keras_onn.training.candidates import Sample
-from keras_onn.training.features import Features
-from keras_onn.training.heads import solve_head
+from keras_onn.training.candidates import Problem
+from keras_onn.training.frozen import Views
+from keras_onn.training.store import Store
 
 Images = list[Image.Image]
 
 
 def plain_backbone(run: keras_onn.Run, model: keras_onn.ONN) -> keras_onn.ONN:
     """The plain backbone, with its head fitted as `train` fits it, from the run's cache."""
-    train, val = ([r for r in run.records if r.split == split] for split in ("train", "val"))
-    features = Features(model.replace(views=None), run.cache)
-    features.add(train + val)
-    plain = solve_head("Plain", features, train, Sample.of(features, val), views=[0])
-    if plain.refit:
-        plain.refit(val)
-    return plain.model
+    problem = Problem.of(collect(run.settings["data"], run.cache / "images"), model.normal)
+    views = Views(model.replace(views=None), Store(run.cache))
+    return views.rivals(problem).rivals[0].assemble()
 
 
 def shrunk(
@@ -78,6 +75,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
 
     rng, ours = np.random.default_rng(0), args.run.load_model()
+    if not isinstance(ours, keras_onn.ONN):
+        parser.error("The claims are about views, but this run chose another kind of model.")
     plain = plain_backbone(args.run, ours)
     test = [record for record in args.run.records if record.split == "test"]
     records = [test[n] for n in rng.permutation(len(test))[: args.images]]

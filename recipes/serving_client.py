@@ -13,7 +13,7 @@ from urllib.request import Request, urlopen
 
 
 def classify(url: str, paths: Sequence[str]) -> list[dict[str, Any]]:
-    """For each photo: `label`, `probabilities`, `passes`, and an `error` that is usually empty."""
+    """For each photo: `label`, `probabilities`, `passes`, `box`, and a mostly empty `error`."""
     instances = [{"b64": base64.b64encode(Path(path).read_bytes()).decode()} for path in paths]
     body = json.dumps({"signature_name": "serving_default", "instances": instances}).encode()
     with urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=60) as reply:

@@ -14,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
 
     run = keras_onn.train(args.data, args.out, backbone=args.backbone)
-    examples = [record.path for record in run.records if record.split != "train"][:3]
+    examples = [record.path for record in run.records[-3:]]
     for result in keras_onn.Predictor(run).predict(examples):
         print(f"{result.path}: {result.label} ({result.probability:.0%}, {result.passes} passes)")
     print("Exported to", keras_onn.export(run, run.folder / "served"))

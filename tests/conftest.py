@@ -65,3 +65,21 @@ def marks(tmp_path_factory):
     test = draw_marks(folder / "data/test", kinds * 10, seed=1)
     options = {"backbone": tiny_backbone(), "levels": 3, "base_size": 128, "verbose": False}
     return keras_onn.train(folder / "data", folder / "run", **options), test
+
+
+@pytest.fixture(scope="session")
+def flaws(tmp_path_factory):
+    """A run on 15 parts with a patch of dots, and 100 sound ones."""
+    from tests.helpers import draw_marks, train
+
+    folder = tmp_path_factory.mktemp("flaws")
+    draw_marks(folder / "data", [["dots"]] * 15 + [["sound"]] * 100)
+    return train(folder / "data", folder / "run", base_size=128)
+
+
+@pytest.fixture(scope="session")
+def stopper():
+    """A model on views that stops after 1 to 16 of them, in an order that its first view guides."""
+    from tests.helpers import stopping_model
+
+    return stopping_model()

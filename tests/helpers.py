@@ -15,6 +15,13 @@ def tiny_backbone(size=32, dropout=0.0):
     return keras.Model(inputs, layers.GlobalAveragePooling2D()(x))
 
 
+def train(data, out, **options):
+    import keras_onn
+
+    defaults = {"backbone": tiny_backbone(), "base_size": 64, "levels": 2, "verbose": False}
+    return keras_onn.train(data, out, **defaults | options)
+
+
 def random_images(*shape):
     return np.random.default_rng(0).integers(256, size=shape, dtype="uint8")
 
@@ -29,7 +36,7 @@ def as_numpy(tensor):
     return keras.ops.convert_to_numpy(tensor)
 
 
-def draw_marks(folder, labels, seed=0, side=128, contrast=120):
+def draw_marks(folder, labels, seed=0, shape=(128, 128)):
     """Noisy grey images, each with a 12 px patch of every texture in its labels, anywhere.
 
     The textures are one pixel fine, so a thumbnail shows nothing. Returns paths and patch corners.
@@ -39,13 +46,28 @@ def draw_marks(folder, labels, seed=0, side=128, contrast=120):
     textures = {"bars": x % 2, "lines": y % 2, "dots": (x + y) % 2}
     drawn = []
     for number, names in enumerate(labels):
-        pixels = rng.normal(128, 6, (side, side))
-        corners = rng.integers(side - 12, size=(3, 2))
+        pixels = rng.normal(128, 6, shape)
+        corners = rng.integers(np.subtract(shape, 12), size=(3, 2))
         for name, (top, left) in zip(names, corners, strict=False):
             if name in textures:
-                pixels[top : top + 12, left : left + 12] = 128 + contrast * (textures[name] - 0.5)
+                pixels[top : top + 12, left : left + 12] = 128 + 120 * (textures[name] - 0.5)
         path = folder / ("+".join(names) or "none") / f"{number:04}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels.astype("uint8")).save(path)
         drawn.append((path, corners[0]))
     return drawn
+
+
+def stopping_model():
+    from keras_onn import ONN
+
+    model, rng = (
+        ONN(tiny_backbone(), 3, unifier="per_view", base_size=128),
+        np.random.default_rng(0),
+    )
+    kernel = rng.normal(size=(24, 3))
+    model.unifier.set_weights([kernel - kernel.mean(axis=0), np.zeros(3)])
+    model.gaze.prior.assign(np.arange(16))
+    model.gaze.saliency.assign(rng.normal(size=24) / 50)
+    model.gaze.thresholds.assign(np.linspace(0.95, 0.6, 16)[:, None].repeat(3, axis=1))
+    return model

@@ -1,6 +1,3 @@
-import hashlib
-import json
-import re
 from typing import Any
 
 import keras
@@ -30,16 +27,10 @@ class Backbone(keras.Model):
         # A bound method is not tracked, so the weights are listed and saved once.
         self._read = keras.Model(self.inputs[0], [vector, cells]).__call__
 
+    def with_map(self) -> keras.Model:
+        """A model that gives what `read` does."""
+        return self._read.__self__
+
     def read(self, crops: Tensor) -> list[Tensor]:
         """Each crop's vector, and the feature map from which it was pooled."""
         return self._read(crops, training=False)
-
-    def fingerprint(self) -> str:
-        """A hash of all that decides the outputs: the architecture and the weights."""
-        config = json.dumps(self.get_config(), default=str)
-        # Keras numbers its layers and tensors by how many the process has made.
-        config = re.sub(r'_\d+"|"shared_object_id": \d+(, )?|"trainable": \w+', "", config)
-        digest = hashlib.sha256(re.sub(r"[^\w.-]", "", config).encode())
-        for weight in self.weights:
-            digest.update(ops.convert_to_numpy(weight).tobytes())
-        return digest.hexdigest()[:32]

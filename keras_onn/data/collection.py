@@ -1,6 +1,7 @@
 """From any source to checked records with splits."""
 
 import os
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from keras_onn.data.records import SPLITS, Record
 from keras_onn.data.splitting import hold_out
 from keras_onn.data.spooling import spool_streams
 from keras_onn.data.streams import dataset_streams
+from keras_onn.geometry import Size
 
 __all__ = ["Collection", "collect"]
 
@@ -30,7 +32,8 @@ class Collection:
         multi_label: Whether an image can have several labels, or none.
         skipped: The path of each unreadable file, and the cause.
         notes: Sentences about anything else that the user should know.
-        short_side: The median of the images' short sides, in pixels.
+        sizes: Each image's upright height and width, by its digest.
+        has_own_validation: Whether the source brought the `val` split.
     """
 
     records: list[Record]
@@ -38,12 +41,19 @@ class Collection:
     multi_label: bool
     skipped: list[tuple[str, str]]
     notes: list[str]
-    short_side: int
+    sizes: dict[str, Size]
+    has_own_validation: bool = False
 
     @property
     def base_side(self) -> int:
-        """The default side of the finest level: `short_side`, held within 448 to 1068."""
-        return min(max(self.short_side, 448), 1068)
+        """The default side of the finest view: the median short side, held within 448 to 1068."""
+        return min(max(statistics.median_low(map(min, self.sizes.values())), 448), 1068)
+
+    def as_given(self, is_folded: bool) -> list[Record]:
+        """The records, less our own validation split if folds take its place."""
+        return [
+            replace(r, split="train") if is_folded and r.split == "val" else r for r in self.records
+        ]
 
     def split(self, name: str) -> list[Record]:
         """Returns the records of `train`, `val` or `test`; there may be none."""
@@ -74,14 +84,15 @@ def collect(source: Any, spool: Path, *, seed: int = 0, for_training: bool = Tru
     multi_label = any(len(record.labels) != 1 for record in records)
     checked = check(_for_training(records, name) if for_training else _for_evaluation(records))
     _refuse_if_misleading(checked, name, for_training)
-    records = checked.records
+    records, has_own = checked.records, True
     if for_training:
         records = _drop_unseen_classes(records, multi_label, notes)
         notes += _overlaps(records)
-        records = _with_validation(records, seed, name)
+        if not (has_own := any(record.split == "val" for record in records)):
+            records = _with_validation(records, seed, name)
     skipped = [(record.path, reason) for record, reason in checked.failures]
     classes = sorted(_classes(records))
-    return Collection(records, classes, multi_label, skipped, notes, checked.short_side)
+    return Collection(records, classes, multi_label, skipped, notes, checked.sizes, has_own)
 
 
 def _list(source: Any, spool: Path, for_training: bool) -> Listing:
@@ -183,8 +194,6 @@ def _disagreeing(
 
 
 def _with_validation(records: list[Record], seed: int, name: str) -> list[Record]:
-    if any(record.split == "val" for record in records):
-        return records
     divided = hold_out([record for record in records if record.split == "train"], seed)
     if not any(record.split == "val" for record in divided):
         raise ValueError(

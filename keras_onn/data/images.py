@@ -28,11 +28,16 @@ from keras_onn.files import StrPath
 __all__ = [
     "MAX_BYTES",
     "MAX_PIXELS",
+    "Source",
     "UnreadableImage",
+    "decode_image",
     "image_size",
     "looks_like_image",
     "read_image",
+    "shrink_image",
 ]
+
+Source = StrPath | bytes
 
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 1_000_000_000
@@ -73,7 +78,7 @@ class UnreadableImage(ValueError):
         return f"Cannot read {self.args[0]}: {self.reason}"
 
 
-def read_image(source: StrPath | bytes, max_size: tuple[int, int] | None = None) -> Image.Image:
+def read_image(source: Source, max_size: tuple[int, int] | None = None) -> Image.Image:
     """Decodes an image's first frame to upright 8-bit RGB, with transparency on white.
 
     Args:
@@ -83,22 +88,30 @@ def read_image(source: StrPath | bytes, max_size: tuple[int, int] | None = None)
     Raises:
         UnreadableImage: If the file is missing, damaged, too large or not an image.
     """
+    image = decode_image(source, max_size)
+    return shrink_image(image, max_size) if max_size else image
+
+
+def decode_image(source: Source, least_size: tuple[int, int] | None = None) -> Image.Image:
+    """`read_image`, at a half, a quarter or an eighth if a JPEG then still has `least_size`."""
     with _opened(source) as (header, orientation):
-        if max_size:
-            header.draft(None, max_size if orientation > 4 else max_size[::-1])
+        if least_size:
+            header.draft(None, least_size if orientation > 4 else least_size[::-1])
         image = _to_rgb(header)
     if orientation in _TURNS:
         image = image.transpose(_TURNS[orientation])
-    if max_size and (image.height > max_size[0] or image.width > max_size[1]):
-        size = min(image.width, max_size[1]), min(image.height, max_size[0])
-        image = image.resize(size, Image.Resampling.BILINEAR)
     image.info = {}  # Its orientation and transparency no longer apply.
     return image
 
 
-def image_size(path: StrPath | bytes) -> tuple[int, int]:
+def shrink_image(image: Image.Image, max_size: tuple[int, int]) -> Image.Image:
+    size = min(image.width, max_size[1]), min(image.height, max_size[0])
+    return image if size == image.size else image.resize(size, Image.Resampling.BILINEAR)
+
+
+def image_size(source: Source) -> tuple[int, int]:
     """Returns the upright `(height, width)` without decoding the pixels."""
-    with _opened(path) as (header, orientation):
+    with _opened(source) as (header, orientation):
         return header.size if orientation > 4 else header.size[::-1]
 
 
@@ -110,7 +123,7 @@ def looks_like_image(path: StrPath) -> bool:
 
 
 @contextmanager
-def _opened(source: StrPath | bytes) -> Iterator[tuple[ImageFile, int]]:
+def _opened(source: Source) -> Iterator[tuple[ImageFile, int]]:
     """Yields an undecoded image within the limits, and its EXIF orientation."""
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:

@@ -2,13 +2,15 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from keras_onn.data.records import Record
 
-__all__ = ["hold_out"]
+__all__ = ["bundle_numbers", "hold_out"]
 
 _SHARE = 0.2
 
@@ -43,6 +45,15 @@ def hold_out(records: list[Record], seed: int) -> list[Record]:
             taken.update(sizes)
             left.subtract(sizes)
     return [replace(r, split="val") if i in moved else r for i, r in enumerate(records)]
+
+
+def bundle_numbers(records: Sequence[Record], by_group: bool = True) -> np.ndarray:
+    """A number for each record, shared by those that must stay on one side of a split."""
+    numbers = np.zeros(len(records), int)
+    plain = [record if by_group else replace(record, group=None) for record in records]
+    for number, bundle in enumerate(_bundles(plain, 0)):
+        numbers[bundle] = number
+    return numbers
 
 
 def _strata(record: Record) -> tuple[str, ...]:

@@ -1,42 +1,58 @@
-"""Running a frozen backbone: on LiteRT where that is faster, else on Keras."""
+"""Running a frozen network on crops: on LiteRT where that is faster, else on Keras."""
 
 import contextlib
+import hashlib
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import platformdirs
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from keras_onn.backbones import Backbone
+from keras_onn.backbones.fingerprint import fingerprint
 from keras_onn.files import atomic
 from keras_onn.parallel import CORES, batched
 
-__all__ = ["Engine", "open_engine", "to_litert"]
+__all__ = ["Engine", "lazy_engine", "open_engine", "to_litert"]
 
-# Crops in; each crop's vector and feature map out. Safe to call from several threads.
-Engine = Callable[[Sequence[np.ndarray]], tuple[np.ndarray, np.ndarray]]
+# Crops in; each of the network's outputs out. Safe to call from several threads.
+Engine = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
 CACHE_BYTES = 2_000_000_000
+CHECKSUM_BYTES = 32
 
 logger = logging.getLogger("keras_onn")
 
 
-def open_engine(backbone: Backbone, name: str = "auto") -> Engine:
-    """`"auto"` takes LiteRT on a CPU if the backbone converts; `"keras"` always takes Keras."""
+def open_engine(network: keras.Model, name: str = "auto") -> Engine:
+    """`"auto"` takes LiteRT on a CPU if the network converts; `"keras"` always takes Keras."""
     if name not in ("auto", "keras"):
         raise ValueError(f'`engine` must be "auto" or "keras". Received: engine={name!r}')
     if name == "auto" and not tf.config.get_visible_devices("GPU"):
-        if content := _converted(backbone):
+        if content := _converted(network):
             return LiteRTEngine(content)
         logger.info("This backbone does not convert to LiteRT, so it runs on Keras.")
-    return KerasEngine(backbone)
+    return KerasEngine(network)
+
+
+def lazy_engine(network: keras.Model, name: str = "auto") -> Engine:
+    """`open_engine` on first use, which a training whose features are all stored never makes."""
+    opened, lock = cache(partial(open_engine, network, name)), threading.Lock()
+
+    def run(crops: Sequence[np.ndarray]) -> list[np.ndarray]:
+        with lock:
+            engine = opened()
+        return engine(crops)
+
+    return run
 
 
 def to_litert(function: Any, *specs: tf.TensorSpec) -> bytes:
@@ -44,19 +60,23 @@ def to_litert(function: Any, *specs: tf.TensorSpec) -> bytes:
     return tf.lite.TFLiteConverter.from_concrete_functions([concrete]).convert()
 
 
-class KerasEngine:
-    def __init__(self, backbone: Backbone) -> None:
-        def read(crops: tf.Tensor) -> list[tf.Tensor]:
-            return [tf.cast(x, "float32") for x in backbone.read(tf.cast(crops, "float32"))]
+def _outputs(network: keras.Model, crops: tf.Tensor) -> list[tf.Tensor]:
+    outputs = network(tf.cast(crops, "float32"), training=False)
+    return [tf.cast(output, "float32") for output in keras.tree.flatten(outputs)]
 
-        spec = tf.TensorSpec((None, *backbone.crop_size, 3), "uint8")
-        self._read = tf.function(read, autograph=False).get_concrete_function(spec)
+
+def _joined(parts: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(output) for output in zip(*parts, strict=True)]
+
+
+class KerasEngine:
+    def __init__(self, network: keras.Model) -> None:
+        read = tf.function(partial(_outputs, network), autograph=False)
+        self._read = read.get_concrete_function(tf.TensorSpec(network.input_shape, "uint8"))
         self._batch = 128 if tf.config.get_visible_devices("GPU") else 16
 
-    def __call__(self, crops: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        parts = [self._read(tf.constant(np.stack(part))) for part in batched(crops, self._batch)]
-        vectors, maps = zip(*parts, strict=True)
-        return np.concatenate(vectors), np.concatenate(maps)
+    def __call__(self, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return _joined(self._read(tf.constant(np.stack(x))) for x in batched(crops, self._batch))
 
 
 class LiteRTEngine:
@@ -67,9 +87,8 @@ class LiteRTEngine:
         self._local = threading.local()
         self._pool = ThreadPoolExecutor(CORES)
 
-    def __call__(self, crops: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        vectors, maps = zip(*self._pool.map(self._read, crops), strict=True)
-        return np.concatenate(vectors), np.concatenate(maps)
+    def __call__(self, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return _joined(self._pool.map(self._read, crops))
 
     def _read(self, crop: np.ndarray) -> list[np.ndarray]:
         local = self._local
@@ -78,25 +97,33 @@ class LiteRTEngine:
             local.interpreter.allocate_tensors()
             local.input = local.interpreter.get_input_details()[0]["index"]
             outputs = local.interpreter.get_output_details()
-            local.outputs = [o["index"] for o in sorted(outputs, key=lambda o: len(o["shape"]))]
+            local.outputs = [o["index"] for o in sorted(outputs, key=lambda o: o["name"])]
         local.interpreter.tensor(local.input)()[0] = crop
         local.interpreter.invoke()
         return [local.interpreter.get_tensor(index) for index in local.outputs]
 
 
-def _converted(backbone: Backbone) -> bytes:
-    """The backbone as a LiteRT model, or nothing. Either answer is kept for the next start."""
+def _converted(network: keras.Model) -> bytes:
+    """The network as a LiteRT model, or nothing. A conversion is kept for the next start."""
     folder = os.environ.get("KERAS_ONN_CACHE") or platformdirs.user_cache_dir("keras_onn")
-    path = Path(folder, f"{backbone.fingerprint()}-{tf.__version__}.tflite")
+    path = Path(folder, f"{fingerprint(network)}-{tf.__version__}.tflite")
     with contextlib.suppress(OSError):
-        return path.read_bytes()
-    content = _convert(backbone)
-    with contextlib.suppress(OSError):  # Another process may be pruning too.
-        _prune(path.parent)
-    # Without a writable cache, the only loss is converting again.
-    with contextlib.suppress(OSError), atomic(path) as draft:
-        draft.write_bytes(content)
+        stored = path.read_bytes()
+        content, checksum = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
+        if _checksum(content) == checksum:  # Else the entry is damaged, and is made again.
+            return content
+    # A failure is not kept: its cause may lie in this process, and not in the network.
+    if content := _convert(network):
+        with contextlib.suppress(OSError):  # Another process may be pruning too.
+            _prune(path.parent)
+        # Without a writable cache, the only loss is converting again.
+        with contextlib.suppress(OSError), atomic(path) as draft:
+            draft.write_bytes(content + _checksum(content))
     return content
+
+
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
 
 
 def _prune(folder: Path) -> None:
@@ -109,14 +136,18 @@ def _prune(folder: Path) -> None:
             path.unlink()
 
 
-def _convert(backbone: Backbone) -> bytes:
-    probe = np.random.default_rng(0).integers(256, size=(1, *backbone.crop_size, 3), dtype="uint8")
+def _convert(network: keras.Model) -> bytes:
+    probe = np.random.default_rng(0).integers(256, size=(1, *network.input_shape[1:]), dtype="u1")
     try:
-        content = to_litert(backbone.read, tf.TensorSpec(probe.shape, "float32"))
-        actual, _ = LiteRTEngine(content)(list(probe))
-    except (OSError, MemoryError):  # These pass, so they must not be remembered as a failure.
+        content = to_litert(partial(_outputs, network), tf.TensorSpec(probe.shape, "float32"))
+        outputs = LiteRTEngine(content)(list(probe))
+    except MemoryError:
         raise
     except Exception:  # The converter and the interpreter raise many types for an unknown op.
         return b""
-    expected = np.asarray(backbone.read(tf.cast(probe, "float32"))[0], "float32")
-    return content if np.linalg.norm(actual - expected) <= 1e-2 * np.linalg.norm(expected) else b""
+    pairs = zip(outputs, map(np.asarray, _outputs(network, probe)), strict=True)
+    agrees = all(
+        ours.shape == exact.shape and np.linalg.norm(ours - exact) <= 1e-2 * np.linalg.norm(exact)
+        for ours, exact in pairs
+    )
+    return content if agrees else b""

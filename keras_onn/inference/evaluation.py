@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from keras_onn.data.checking import check, unchanged_bytes
 from keras_onn.data.collection import collect
-from keras_onn.data.images import read_image
 from keras_onn.data.listing import count, some
 from keras_onn.data.noise import add_noise
 from keras_onn.data.records import Record, held_out
 from keras_onn.files import StrPath
-from keras_onn.inference.looking import WholeLook, input_size
+from keras_onn.inference.looks import WholeLook
 from keras_onn.inference.metrics import Outcomes, score
-from keras_onn.inference.predictor import BATCH, Passes, Predictor
+from keras_onn.inference.predictor import Passes, Predictor
 from keras_onn.parallel import batched, ordered_map, progress
 from keras_onn.runs import Run
 
@@ -44,8 +44,8 @@ def evaluate(
         engine: As for `Predictor`.
 
     Returns:
-        The scores (`top1`, `top5`, `balanced`, `recall`, `passes`, `images`; or for several labels
-        `map` and `exact`), with `split`, `notes`, and the `skipped` files.
+        The scores (`top1`, `top5`, `balanced`, `recall`, `loss`, `passes`, `images`; or for
+        several labels `map` and `exact`), with `split`, `notes`, and the `skipped` files.
 
     Example:
 
@@ -58,15 +58,18 @@ def evaluate(
     if data is None:
         stored = run.metrics
         if records := held_out(run.records):
+            records, skipped = _still_there(records, run)
             scores = judge(Predictor(run, engine), records, passes, noise).scores
-            return scores | {key: stored[key] for key in ("split", "notes", "skipped")}
+            skipped = [*stored["skipped"], *skipped]
+            return scores | {"split": stored["split"], "notes": stored["notes"], "skipped": skipped}
         if passes or noise:
             raise ValueError(
                 f"{run.folder} has no test split, and was fitted or tuned on all its images. "
                 "Trying other passes or noise needs labelled images that it has not seen, as DATA."
             )
         note = "The run has no test split, so these are the figures that training reported."
-        return stored["models"][-1] | {"split": stored["split"], "notes": [note], "skipped": []}
+        origin = {"split": stored["split"], "folds": stored.get("folds", 1)}
+        return stored["models"][-1] | origin | {"notes": [note], "skipped": []}
 
     predictor = Predictor(run, engine)
     with tempfile.TemporaryDirectory() as spool:
@@ -78,6 +81,25 @@ def evaluate(
         "notes": collection.notes + notes,
         "skipped": collection.skipped,
     }
+
+
+def _still_there(records: list[Record], run: Run) -> tuple[list[Record], list[tuple[str, str]]]:
+    """The records whose files are as they were in training, and why each other one is not."""
+    checked = check(records)
+    digests = {record.path: record.digest for record in checked.records}
+    causes = {record.path: reason for record, reason in checked.failures}
+    same = [record for record in records if digests.get(record.path) == record.digest]
+    skipped = [
+        (record.path, causes.get(record.path, "the file has changed since training"))
+        for record in records
+        if digests.get(record.path) != record.digest
+    ]
+    if not same:
+        raise ValueError(
+            f"None of the test images of {run.folder} is as it was in training, starting with "
+            f"{skipped[0][0]}: {skipped[0][1]}. To score them where and as they are now, give DATA."
+        )
+    return same, skipped
 
 
 def _fair(records: list[Record], run: Run, predictor: Predictor) -> tuple[list[Record], list[str]]:
@@ -113,7 +135,7 @@ def judge(
         return np.asarray(add_noise(pixels, *noise, seed=seed)) if noise else pixels
 
     def answer(batch: list[tuple[int, Record]]) -> Iterator[tuple[Record, np.ndarray, int]]:
-        images = {n: read_image(record.path, input_size(predictor.model)) for n, record in batch}
+        images = {n: look.read(unchanged_bytes(record)) for n, record in batch}
         if isinstance(look, WholeLook):
             answers = look.answer(np.stack([disturb(look.pixels(images[n]), n) for n in images]))
         else:
@@ -123,6 +145,7 @@ def judge(
             answers = look(list(images.values()), fixed)
         return zip((record for _, record in batch), *answers, strict=True)
 
-    rows = (row for part in ordered_map(answer, batched(enumerate(records), BATCH)) for row in part)
+    parts = ordered_map(answer, batched(enumerate(records), look.batch_size))
+    rows = (row for part in parts for row in part)
     shown = progress(rows, "Scoring", len(records))
     return score(shown, predictor.class_names, predictor.multi_label)

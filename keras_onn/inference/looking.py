@@ -1,114 +1,90 @@
-"""Answering for a batch of decoded photos."""
+"""The loop over looks. `Predictor` runs it, and both exports trace it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
+from keras import ops
 
-from keras_onn.data.views import cut_view, fit_input
-from keras_onn.inference.engine import open_engine
 from keras_onn.layers.gaze import NEVER
+from keras_onn.layers.resampling import Tensor
 from keras_onn.models import ONN
-from keras_onn.runs import Classifier
+
+__all__ = ["Looking", "Progress"]
+
+# `(wanted, notes)` to `(features, maps, notes)`. Features are `(photos, views, width)`, and zero
+# where they were not wanted. Maps are those of each photo's first view. Notes are the reader's own.
+Read = Callable[[Tensor, Any], tuple[Tensor, Tensor, Any]]
 
 
-class Answers(NamedTuple):
-    probabilities: np.ndarray
-    passes: np.ndarray
+class Progress(NamedTuple):
+    """Where a batch stands. No shape ever changes, as LiteRT's fast kernels require.
 
-
-def fixed_input(model: Classifier) -> tuple[int, int, int] | None:
-    """The input shape of a model that must be called whole; `None` if it can go view by view."""
-    if isinstance(model, ONN):
-        return (*model.geometry.base_size, 3) if model.is_stacked else None
-    return model.image_shape
-
-
-def input_size(model: Classifier) -> tuple[int, int]:
-    """The size beyond which an image holds nothing that the model can see."""
-    return (fixed_input(model) or model.geometry.base_size)[:2]
-
-
-def useful_stops(model: ONN) -> list[int]:
-    """The stops that can end a search, and the first, which decides the order.
-
-    Views between two stops go through the backbone as one batch.
+    Attributes:
+        stage: How many stops have passed.
+        wanted: `(photos, views)`: 1 for the views to read next.
+        seen: `(photos, views)`: 1 for those that have been read.
+        ranks: `(photos, views)`: each view's place in its photo's reading order.
+        features: `(photos, views, width)`.
+        probabilities: `(photos, classes)`, from the views so far.
     """
-    first, *later = model.stops()
-    with tf.init_scope():  # An export asks while it traces.
-        may_end = np.asarray(model.gaze.thresholds).min(axis=1) < NEVER
-    return [first, *(n for n in later if may_end[n - 1] or n == model.passes)]
+
+    stage: Tensor
+    wanted: Tensor
+    seen: Tensor
+    ranks: Tensor
+    features: Tensor
+    probabilities: Tensor
 
 
-class WholeLook:
-    """Calls a model that has no separate views."""
+class Looking:
+    """Reads each photo's views in the model's order, until the model is sure of that photo.
 
-    def __init__(self, model: Classifier, shape: tuple[int, int, int]) -> None:
-        self.shape = shape
-        self.passes = model.passes
-        spec = tf.TensorSpec((None, *shape), "float32")
-        self._call = tf.function(lambda x: model(x), autograph=False).get_concrete_function(spec)
+    Args:
+        model: The model.
+        passes: A fixed number of views, in place of early exit.
+    """
 
-    def pixels(self, image: Image.Image) -> np.ndarray:
-        return fit_input(image, self.shape)
-
-    def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
-        return self.answer(np.stack([self.pixels(image) for image in images]))
-
-    def answer(self, pixels: np.ndarray) -> Answers:
-        probabilities = self._call(tf.constant(pixels, "float32")).numpy()
-        return Answers(probabilities, np.full(len(pixels), self.passes))
-
-
-class ZoomLook:
-    """Reads each photo's views in the model's order, until the model is sure of that photo."""
-
-    def __init__(self, model: ONN, engine: str = "auto") -> None:
-        self.model = model
-        self.engine = open_engine(model.backbone, engine)
+    def __init__(self, model: ONN, passes: int | None = None) -> None:
+        self.model, self._may_stop = model, passes is None
         self._first = int(model.gaze.first())
-        views, width = model.passes, model.backbone.width
-        self._step = tf.function(model.step, autograph=False).get_concrete_function(
-            tf.TensorSpec((None, views, width)), tf.TensorSpec((None, views))
+        *earlier, last = model.stops(passes)
+        may_end = np.asarray(model.gaze.thresholds).min(axis=1) < NEVER
+        # Views between two stops go as one batch. The first view's map decides the order.
+        stops = {last, *(n for n in earlier if may_end[n - 1]), *[1] * model.has_linear_head}
+        self._stops = [*sorted(stops), 0]
+        self._advance = tf.function(self._step, autograph=False, reduce_retracing=True)
+
+    def __call__(self, read: Read, photos: Any, notes: Any = ()) -> tuple[Progress, Any]:
+        model = self.model
+        shape = photos, model.passes
+        ranks = ops.broadcast_to((np.arange(model.passes) != self._first).astype("int32"), shape)
+        start = Progress(
+            ops.convert_to_tensor(0),
+            ops.cast(ranks < self._stops[0], "float32"),
+            ops.zeros(shape, "float32"),
+            ranks,
+            ops.zeros((*shape, model.backbone.width), "float32"),
+            ops.zeros((photos, model.num_classes), "float32"),
         )
-        self._order = tf.function(model.gaze.order, autograph=False).get_concrete_function(
-            tf.TensorSpec((None, *model.backbone.map_shape))
+
+        def look(progress: Progress, notes: Any) -> tuple[Progress, Any]:
+            features, maps, notes = read(progress.wanted, notes)
+            return self._advance(progress, features, maps), notes
+
+        return tf.while_loop(lambda progress, _: ops.any(progress.wanted), look, (start, notes))
+
+    def _step(self, before: Progress, features: Tensor, maps: Tensor) -> Progress:
+        features, seen = before.features + features, before.seen + before.wanted
+        probabilities, is_sure = self.model.step(features, seen)
+        goes_on = ops.any(before.wanted, axis=1) & ~(is_sure & self._may_stop)
+        ranks = ops.cond(
+            ops.equal(before.stage, 0),
+            lambda: ops.cast(ops.argsort(self.model.gaze.order(maps), axis=1), "int32"),
+            lambda: before.ranks,
         )
-
-    def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
-        stops = self.model.stops(passes) if passes else useful_stops(self.model)
-        return self.steps(images, stops)[0][-1]
-
-    def steps(
-        self, images: Sequence[Image.Image], stops: Sequence[int], stop_early: bool = True
-    ) -> tuple[list[Answers], np.ndarray]:
-        """The answers after each stop that some photo reached, and each photo's order of views."""
-        model, count = self.model, len(images)
-        features = np.zeros((count, model.passes, model.backbone.width), "float32")
-        seen = np.zeros((count, model.passes), "float32")
-
-        def read(rows: np.ndarray, views: np.ndarray) -> np.ndarray:
-            size = model.geometry.crop_size
-            pairs = zip(rows, views, strict=True)
-            crops = [cut_view(images[row], size, model.boxes[view]) for row, view in pairs]
-            features[rows, views], maps = self.engine(crops)
-            seen[rows, views] = 1
-            return maps
-
-        active, done = np.arange(count), 1
-        order = self._order(tf.constant(read(active, np.full(count, self._first)))).numpy()
-        probabilities = np.zeros((count, model.num_classes), "float32")
-        history = []
-        for stop in stops:
-            if stop > done:
-                read(active.repeat(stop - done), order[active, done:stop].ravel())
-            probabilities[active], sure = self._step(
-                *map(tf.constant, (features[active], seen[active]))
-            )
-            history.append(Answers(probabilities.copy(), seen.sum(axis=1).astype(int)))
-            active, done = active[~(sure.numpy() & stop_early)], stop
-            if not len(active):
-                break
-        return history, order
+        is_due = ranks < ops.take(ops.convert_to_tensor(self._stops), before.stage + 1)
+        wanted = ops.cast(is_due & goes_on[:, None], "float32") * (1 - seen)
+        after = Progress(before.stage + 1, wanted, seen, ranks, features, probabilities)
+        return Progress(*(tf.ensure_shape(a, b.shape) for a, b in zip(after, before, strict=True)))

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_onn.data.records import Record
-
-TINY = 1e-7
+from keras_onn.estimators.losses import balancing_weights, surprise
 
 
 def encode(records: Sequence[Record], class_names: Sequence[str]) -> np.ndarray:
@@ -18,26 +17,6 @@ def encode(records: Sequence[Record], class_names: Sequence[str]) -> np.ndarray:
     for row, record in zip(targets, records, strict=True):
         row[[places[label] for label in record.labels]] = 1
     return targets
-
-
-def balancing_weights(labels: np.ndarray) -> np.ndarray:
-    """Weights that sum to 1, and give every class that occurs the same total."""
-    _, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    weights = 1 / counts[places]
-    return weights / weights.sum()
-
-
-def surprise(probabilities: np.ndarray, targets: np.ndarray, multi_label: bool) -> np.ndarray:
-    """Each row's log loss; for several labels, the mean over its yes-or-no answers."""
-    if multi_label:
-        return -np.log(np.where(targets, probabilities, 1 - probabilities) + TINY).mean(axis=-1)
-    return -np.log((probabilities * targets).sum(axis=-1) + TINY)
-
-
-def log_loss(probabilities: np.ndarray, targets: np.ndarray, multi_label: bool) -> float:
-    """The mean `surprise`, with the classes balanced if an image has one."""
-    weights = None if multi_label else balancing_weights(targets.argmax(axis=1))
-    return float(np.average(surprise(probabilities, targets, multi_label), weights=weights))
 
 
 def average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
@@ -55,13 +34,18 @@ class Outcomes:
         correct: Whether the answer, or the whole set of labels, is right.
         predicted: The most probable class.
         confidence: Its probability.
+        losses: The log loss.
+        weights: The image's share in a class-balanced mean.
         scores: The summary: `top1`, `top5`, `balanced` and `recall` by class; or for several
-            labels `map`, `exact` and `average_precision` by class. Also `passes` and `images`.
+            labels `map`, `exact` and `average_precision` by class. Also `loss`, `passes` and
+            `images`. `balanced` is left out if the images are all of one class.
     """
 
     correct: np.ndarray
     predicted: np.ndarray
     confidence: np.ndarray
+    losses: np.ndarray
+    weights: np.ndarray
     scores: dict[str, Any]
 
 
@@ -78,9 +62,12 @@ def score(
         # Ties rank as in `argmax`, so that equal outputs do not all count as hits.
         rank = (probabilities > probabilities[label]).sum()
         rank += (probabilities[:label] == probabilities[label]).sum()
-        rows.append((label, rank, probabilities.argmax(), probabilities.max(), passes))
+        targets = np.zeros(len(places))
+        targets[[places[name] for name in record.labels]] = 1
+        loss = surprise(probabilities, targets, multi_label)
+        rows.append((label, rank, probabilities.argmax(), probabilities.max(), loss, passes))
         kept += [(record, probabilities)] * multi_label
-    labels, ranks, predicted, confidence, used = map(np.array, zip(*rows, strict=True))
+    labels, ranks, predicted, confidence, losses, used = map(np.array, zip(*rows, strict=True))
 
     scores: dict[str, Any]
     if multi_label:
@@ -103,18 +90,8 @@ def score(
             "balanced": float(np.mean(list(recall.values()))),
             "recall": recall,
         }
-    scores |= {"passes": float(used.mean()), "images": len(rows)}
-    return Outcomes(correct, predicted, confidence, scores)
-
-
-def paired_gain(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:
-    """The gain in accuracy on the same images, with Agresti and Min's 95% interval."""
-    wins, losses = (ours & ~theirs).sum(), (~ours & theirs).sum()
-    count = len(ours) + 2
-    centre = (wins - losses) / count
-    margin = 1.96 * np.sqrt((wins + losses + 1) - (wins - losses) ** 2 / count) / count
-    return {
-        "gain": float((wins - losses) / len(ours)),
-        "low": float(max(centre - margin, -1)),
-        "high": float(min(centre + margin, 1)),
-    }
+        if len(recall) == 1:
+            del scores["balanced"]
+    weights = balancing_weights(labels)
+    scores |= {"loss": float(weights @ losses), "passes": float(used.mean()), "images": len(rows)}
+    return Outcomes(correct, predicted, confidence, losses, weights, scores)

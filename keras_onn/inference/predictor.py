@@ -10,16 +10,15 @@ import numpy as np
 from PIL import Image
 
 from keras_onn.data.folders import find_images
-from keras_onn.data.images import UnreadableImage, read_image
+from keras_onn.data.images import Source, UnreadableImage
 from keras_onn.files import StrPath
-from keras_onn.inference.looking import WholeLook, ZoomLook, fixed_input, input_size
+from keras_onn.inference.looks import Evidence, open_look
 from keras_onn.parallel import batched, ordered_map
 from keras_onn.runs import Classifier, Run, load_classifier
 
 __all__ = ["Prediction", "Predictor"]
 
 Passes = int | Literal["all"] | None
-BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Prediction:
         label: The most probable class; `None` if a multi-label model finds no class.
         probability: Its probability.
         probabilities: Every class's probability, by name.
-        passes: How many times the backbone ran.
+        passes: How many views or tiles the backbone read.
         labels: For a multi-label model, the classes with a probability of at least a half.
         error: Why there is no answer.
 
@@ -74,8 +73,7 @@ class Predictor:
         self.model = load_classifier(run)
         self.class_names = list(self.model.class_names)
         self.multi_label = self.model.multi_label
-        shape = fixed_input(self.model)
-        self.look = WholeLook(self.model, shape) if shape else ZoomLook(self.model, engine)
+        self.look = open_look(self.model, engine)
 
     def predict(
         self, paths: StrPath | Iterable[StrPath], passes: Passes = None
@@ -83,6 +81,7 @@ class Predictor:
         """One `Prediction` for each file, in order. A folder stands for the images in it.
 
         `passes` is a fixed number of views for every image, or `"all"`, in place of early exit.
+        A scan always reads all its tiles.
         """
         return list(self.stream(paths, passes))
 
@@ -94,13 +93,25 @@ class Predictor:
         if isinstance(paths, bytes | np.ndarray | Image.Image):
             raise TypeError("`Predictor` takes file paths. For pixels, call `predictor.model`.")
         files = find_images([paths] if isinstance(paths, str | os.PathLike) else paths)
-        for batch in ordered_map(lambda part: self._predict(part, count), batched(files, BATCH)):
+        batches = batched(files, self.look.batch_size)
+        for batch in ordered_map(lambda part: self._predict(part, count), batches):
             yield from batch
+
+    def evidence(self, image: Source, passes: Passes = None) -> np.ndarray:
+        """The map behind an image's answer: `(rows, columns, classes)` logits, from the top left.
+
+        A scan's logit for a class is the mean of its four strongest cells, and a normal class has
+        0 throughout. The last row and column of a scan's cells may overhang the image.
+        """
+        return self.examine(image, passes).cells
+
+    def examine(self, image: Source, passes: Passes = None) -> Evidence:
+        return self.look.evidence(self.look.read(image), self.count(passes))
 
     def count(self, passes: Passes) -> int | None:
         """`passes` as a number, or `None` for early exit."""
         if passes == "all":
-            return self.model.passes
+            return getattr(self.model, "passes", None)  # A scan's depend on the photo.
         if passes is not None and (not isinstance(passes, Integral) or passes < 1):
             raise ValueError(f'`passes` must be a positive integer or "all". Received: {passes!r}')
         return passes
@@ -110,7 +121,7 @@ class Predictor:
         results: dict[int, Prediction] = {}
         for n, path in enumerate(paths):
             try:
-                images[n] = read_image(path, input_size(self.model))
+                images[n] = self.look.read(path)
             except UnreadableImage as error:
                 results[n] = Prediction(path, error=error.reason)
         if images:
@@ -126,3 +137,7 @@ class Predictor:
         if labels == []:
             return Prediction(path, None, None, by_name, passes, labels)
         return Prediction(path, label, by_name[label], by_name, passes, labels)
+
+
+def as_predictor(run: StrPath | Run | Classifier | Predictor) -> Predictor:
+    return run if isinstance(run, Predictor) else Predictor(run)

@@ -7,6 +7,7 @@ from keras_onn.layers.focal_crop import FocalCrop
 from keras_onn.layers.focal_merge import FocalMerge
 from keras_onn.layers.fold_unifier import FoldUnifier
 from keras_onn.layers.linear_unifier import LinearUnifier
+from keras_onn.layers.top_cells import TopCells
 from keras_onn.layers.winner_take_all import WinnerTakeAll
 from keras_onn.layers.zoom_pyramid import ZoomPyramid
 
@@ -18,6 +19,7 @@ __all__ = [
     "FocalMerge",
     "FoldUnifier",
     "LinearUnifier",
+    "TopCells",
     "WinnerTakeAll",
     "ZoomPyramid",
 ]

@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-from keras import ops
 
-from keras_onn.layers.resampling import Tensor, resample, shrink
+from keras_onn.layers.cutting import cut_fixed, pyramid
+from keras_onn.layers.resampling import Tensor, shrink
 
 
 @keras.saving.register_keras_serializable(package="keras_onn")
@@ -28,11 +28,10 @@ class ExtractViews(keras.layers.Layer):
         self.views = tuple(tuple(view) for view in views)
 
     def call(self, images: Tensor) -> Tensor:
-        images = shrink(images, self.sizes[-1])
-        levels = {n: resample(images, self.sizes[n]) for n in {view[0] for view in self.views}}
-        height, width = self.sizes[0]
-        crops = [levels[n][:, y : y + height, x : x + width] for n, y, x in self.views]
-        return ops.cast(ops.stack(crops, axis=1), self.compute_dtype)
+        used = sorted({view[0] for view in self.views})
+        sizes = [self.sizes[n] for n in used]
+        levels = pyramid(shrink(images, self.sizes[-1]), sizes, self.compute_dtype)
+        return cut_fixed([(levels[used.index(n)], y, x) for n, y, x in self.views], self.sizes[0])
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return (input_shape[0], len(self.views), *self.sizes[0], input_shape[3])

@@ -6,6 +6,7 @@ import numpy as np
 from keras import ops
 
 from keras_onn.geometry import SizeLike, as_points, as_size, window_start
+from keras_onn.layers.cutting import cut_at, cut_fixed
 from keras_onn.layers.resampling import Tensor
 
 
@@ -66,23 +67,20 @@ class FocalCrop(keras.layers.Layer):
         return ops.stack(crops, axis=2)
 
     def _slice(self, level: Tensor) -> Tensor:
-        height, width = self.crop_size
-        crops = []
-        for x, y in self.focal_points:
-            top = window_start(y, level.shape[1], height)
-            left = window_start(x, level.shape[2], width)
-            crops.append(level[:, top : top + height, left : left + width])
-        return ops.stack(crops, axis=1)
+        (_, height, width, _), (tall, wide) = level.shape, self.crop_size
+        windows = [
+            (level, window_start(y, height, tall), window_start(x, width, wide))
+            for x, y in self.focal_points
+        ]
+        return cut_fixed(windows, self.crop_size)
 
     def _gather(self, level: Tensor, points: Tensor) -> Tensor:
-        batch, height, width, channels = ops.shape(level)
+        batch, height, width, _ = ops.shape(level)
         if points is None:
             points = ops.convert_to_tensor([self.focal_points], "float32")
-        rows = _window(points[..., 1], height, self.crop_size[0])
-        columns = _window(points[..., 0], width, self.crop_size[1])
-        rows += ops.reshape(ops.arange(batch, dtype="int32") * height, (-1, 1, 1))
-        pixels = rows[..., :, None] * width + columns[..., None, :]
-        return ops.take(ops.reshape(level, (-1, channels)), pixels, axis=0)
+        tops = _start(points[..., 1], height, self.crop_size[0])
+        lefts = _start(points[..., 0], width, self.crop_size[1])
+        return cut_at(level, ops.arange(batch, dtype="int32")[:, None], tops, lefts, self.crop_size)
 
     def _check(self, shapes: Sequence[Any]) -> None:
         for shape in shapes:
@@ -116,8 +114,7 @@ class FocalCrop(keras.layers.Layer):
         return super().get_config() | config
 
 
-def _window(points: Tensor, level: Any, crop: int) -> Tensor:
-    """The indices from `geometry.window_start` on, for a tensor of points."""
+def _start(points: Tensor, level: Any, crop: int) -> Tensor:
+    """`geometry.window_start` for a tensor of points."""
     side = ops.cast(level, "float32")
-    start = ops.clip(ops.round(points * side - crop / 2), 0.0, side - crop)
-    return ops.cast(start, "int32")[..., None] + ops.arange(crop, dtype="int32")
+    return ops.cast(ops.clip(ops.round(points * side - crop / 2), 0.0, side - crop), "int32")

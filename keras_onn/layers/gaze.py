@@ -63,7 +63,7 @@ class Gaze(keras.layers.Layer):
 
     def first(self) -> Tensor:
         """The view with which every image starts."""
-        return ops.cast(ops.argmax(self.prior), "int32")
+        return ops.cast(ops.top_k(self.prior, 1)[1][0], "int32")  # LiteRT lacks `ops.argmax`.
 
     def order(self, maps: Tensor) -> Tensor:
         """Each image's views in reading order, given the feature maps of its first view."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_onn.geometry import WHOLE, Size
+from keras_onn.geometry import WHOLE
 
 __all__ = ["resample", "shrink"]
 
@@ -35,7 +35,7 @@ def resample(images: Tensor, size: Any, box: Any = WHOLE) -> Tensor:
     return ops.map(lambda image: resize(image[None])[0], images)
 
 
-def shrink(images: Tensor, limit: Size) -> Tensor:
+def shrink(images: Tensor, limit: Any) -> Tensor:
     """Squashes each axis that is longer than `limit`, as the readers of image files do."""
     height, width = ops.shape(images)[1:3]
     if isinstance(height, int) and isinstance(width, int):

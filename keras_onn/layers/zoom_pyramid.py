@@ -1,10 +1,10 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_onn.geometry import SizeLike, level_sizes
-from keras_onn.layers.resampling import Tensor, resample
+from keras_onn.layers.cutting import pyramid
+from keras_onn.layers.resampling import Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_onn")
@@ -49,7 +49,7 @@ class ZoomPyramid(keras.layers.Layer):
         self.input_spec = keras.InputSpec(ndim=4)
 
     def call(self, images: Tensor) -> list[Tensor]:
-        return [ops.cast(resample(images, size), self.compute_dtype) for size in self.sizes]
+        return pyramid(images, self.sizes, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: tuple) -> list[tuple]:
         return [(input_shape[0], *size, input_shape[3]) for size in self.sizes]

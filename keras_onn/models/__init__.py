@@ -2,5 +2,6 @@
 
 from keras_onn.models.brp_classifier import BRPClassifier
 from keras_onn.models.onn import ONN
+from keras_onn.models.scan_classifier import ScanClassifier
 
-__all__ = ["ONN", "BRPClassifier"]
+__all__ = ["ONN", "BRPClassifier", "ScanClassifier"]

@@ -8,13 +8,13 @@ import numpy as np
 from keras import ops
 from scipy import ndimage
 
+from keras_onn.estimators.linear import fit_prototypes, fit_ridge
 from keras_onn.layers._wiring import positive_int
 from keras_onn.layers.binary_random_conv import BinaryRandomConv2D
 from keras_onn.layers.binary_random_projection import BinaryRandomProjection
 from keras_onn.layers.winner_take_all import WinnerTakeAll
 from keras_onn.models.brp_presets import BRP_PRESETS
 from keras_onn.models.classes import name_classes
-from keras_onn.readout import fit_prototypes, fit_ridge
 
 __all__ = ["BRPClassifier"]
 

@@ -15,7 +15,7 @@ from keras_onn.layers.extract_views import ExtractViews
 from keras_onn.layers.gaze import Gaze
 from keras_onn.layers.linear_unifier import POOLINGS
 from keras_onn.layers.resampling import Tensor
-from keras_onn.models.classes import name_classes
+from keras_onn.models.classes import name_classes, place_of_normal
 from keras_onn.models.onn_presets import onn_preset
 
 UNIFIERS = ("dense", "fold", "stacked", *POOLINGS)
@@ -51,6 +51,7 @@ class ONN(keras.Model):
         class_names: The classes' names. By default their numbers.
         feature_layer: The name of the backbone's layer to read.
         views: For a linear head: the places in `geometry.views` to read. By default all.
+        normal: The name of the class that means "nothing found". `search` finds nothing in it.
 
     Example:
 
@@ -76,10 +77,12 @@ class ONN(keras.Model):
         class_names: Sequence[str] | None = None,
         feature_layer: str | None = None,
         views: Sequence[int] | None = None,
+        normal: str | None = None,
         trainable: bool = True,
         name: str = "onn",
     ) -> None:
         names = name_classes(num_classes, class_names)
+        place_of_normal(normal, names, multi_label)
         if unifier not in UNIFIERS:
             raise ValueError(f"`unifier` must be one of {UNIFIERS}. Received: unifier={unifier!r}")
         if not (isinstance(focal_points, str) and focal_points == "grid"):
@@ -118,8 +121,8 @@ class ONN(keras.Model):
         self.num_classes = len(names)
         self.multi_label = multi_label
         self.passes = passes
-        self.stops_early = unifier in POOLINGS
-        self.is_grid = focal_points == "grid"
+        self.has_linear_head = unifier in POOLINGS
+        self.normal = normal
         self.is_stacked = unifier == "stacked"
         self._arguments = SimpleNamespace(  # Keras would wrap and track a dict.
             levels=levels,
@@ -130,6 +133,7 @@ class ONN(keras.Model):
             merge=merge,
             multi_label=multi_label,
             class_names=names,
+            normal=normal,
             views=None if views is None or places == [*range(len(geometry.views))] else places,
         )
 
@@ -139,27 +143,26 @@ class ONN(keras.Model):
         return self.gaze.boxes
 
     def has_evidence(self) -> np.ndarray:
-        """For each class, whether it has weights. One without means that nothing was found."""
-        return ops.convert_to_numpy(self.unifier.logits.kernel).any(axis=0)
+        """For each class, whether it is something to find: not `normal`, nor without weights."""
+        has_weights = ops.convert_to_numpy(self.unifier.logits.kernel).any(axis=0)
+        return has_weights & [name != self.normal for name in self.class_names]
 
     def stops(self, passes: int | None = None) -> list[int]:
         """The counts of passes after which to ask `step`; given `passes`, that count alone."""
         if passes is not None and passes < 1:
             raise ValueError(f"`passes` must be at least 1. Received: passes={passes}")
-        if passes is not None and not (self.stops_early or passes >= self.passes):
+        if passes is not None and not (self.has_linear_head or passes >= self.passes):
             raise ValueError(f"This model's unifier needs all of its {self.passes} passes.")
         last = min(passes or self.passes, self.passes)
-        if passes or not self.stops_early:
-            return [last]
-        return sorted({1, last, *(n for b in (2, 3) for k in range(12) if (n := b << k) < last)})
+        return [last] if passes or not self.has_linear_head else stops_within(last)
 
     def arrange(self, features: Tensor) -> Tensor:
         """`(batch, views, width)` features in the shape that the unifier takes."""
-        return features if self.stops_early else _by_focal_point(features, self.geometry)
+        return features if self.has_linear_head else _by_focal_point(features, self.geometry)
 
     def logits(self, features: Tensor, seen: Tensor = None) -> Tensor:
         """The merged, uncalibrated logits from `(batch, views, width)` features."""
-        if not self.stops_early:
+        if not self.has_linear_head:
             return self.merger(self.unifier(self.arrange(features)))
         return self.merger(self.unifier(features, seen), seen)
 
@@ -177,7 +180,7 @@ class ONN(keras.Model):
     def view_logits(self, vectors: Tensor) -> Tensor:
         """The logits that each of `(count, width)` vectors gives when it is the only view."""
         alone = ops.expand_dims(vectors, 1)
-        if not self.stops_early:
+        if not self.has_linear_head:
             alone = ops.repeat(ops.expand_dims(alone, 1), len(self.geometry.sizes), axis=2)
         return self.unifier(alone)[:, 0]
 
@@ -216,6 +219,11 @@ class ONN(keras.Model):
         16
         """
         return cls(**onn_preset(preset).arguments(**overrides))
+
+
+def stops_within(passes: int) -> list[int]:
+    """1, 2, 3, 4, 6, 8, 12 and so on, and last `passes`."""
+    return sorted({1, passes, *(n for b in (2, 3) for k in range(12) if (n := b << k) < passes)})
 
 
 def _places(geometry: Geometry, unifier: str, views: Sequence[int] | None) -> list[int]:

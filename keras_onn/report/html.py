@@ -10,56 +10,90 @@ from typing import Any
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
+from keras_onn.data.checking import unchanged_bytes
 from keras_onn.data.images import read_image
 from keras_onn.data.records import Record
+from keras_onn.inference.looks import WholeLook
 from keras_onn.inference.metrics import Outcomes
+from keras_onn.inference.predictor import Predictor
+from keras_onn.report import drawing
 from keras_onn.report.table import columns_of, split_caption, worst_classes
 
 MOST_CONFUSIONS = 15
-MOST_MISTAKES = 18
+MOST_MISTAKES = 12
+MOST_RIGHT, RIGHT_OF_A_CLASS = 12, 3
+SIDE = 200
 
 
 def render_report(
-    metrics: dict[str, Any], records: Sequence[Record], outcomes: Outcomes, names: Sequence[str]
+    metrics: dict[str, Any], records: Sequence[Record], outcomes: Outcomes, predictor: Predictor
 ) -> str:
     """`outcomes` holds the final model's answers for `records`."""
-    ours = metrics["models"][-1]
+    ours, names = metrics["models"][-1], predictor.class_names
     wrong = np.flatnonzero(~outcomes.correct).tolist()
     pairs = Counter((records[n].labels, names[outcomes.predicted[n]]) for n in wrong)
-    mistakes = [
-        {
+
+    def card(n: int) -> dict[str, Any]:
+        is_blank = predictor.multi_label and outcomes.confidence[n] < 0.5
+        return {
             "record": records[n],
             "name": Path(records[n].path).name,
-            "predicted": names[outcomes.predicted[n]],
-            "confidence": outcomes.confidence[n],
-            "picture": _thumbnail(records[n].path),
+            "predicted": "no label" if is_blank else names[outcomes.predicted[n]],
+            "confidence": abs(is_blank - outcomes.confidence[n]),
+            "pictures": [_jpeg(picture) for picture in _pictures(records[n], predictor)],
         }
-        for n in sorted(wrong, key=lambda n: -outcomes.confidence[n])[:MOST_MISTAKES]
-    ]
+
+    mistakes = sorted(wrong, key=lambda n: -outcomes.confidence[n])[:MOST_MISTAKES]
+    right = [] if isinstance(predictor.look, WholeLook) else _some_right(records, outcomes)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_onn.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["percent"] = lambda value: f"{100 * value:.1f}"
-    environment.filters["points"] = lambda value: f"{100 * value:+.1f}"
     return environment.get_template("report.html").render(
         metrics,
         ours=ours,
-        caption=split_caption(metrics["split"], ours["images"]),
+        caption=split_caption(metrics["split"], ours["images"], metrics["folds"]),
         columns=columns_of(ours),
         classes=worst_classes(ours),
         confusions=pairs.most_common(MOST_CONFUSIONS) if "recall" in ours else [],
-        mistakes=mistakes,
+        mistakes=[card(n) for n in mistakes],
+        right=[card(n) for n in right],
         plot=_plot_passes(metrics["by_passes"]) if len(metrics["by_passes"]) > 1 else None,
     )
 
 
-def _thumbnail(path: str) -> str:
-    image = read_image(path)
-    image.thumbnail((200, 200))
-    image.save(buffer := io.BytesIO(), "JPEG", quality=80)
+def _some_right(records: Sequence[Record], outcomes: Outcomes) -> list[int]:
+    """Right answers of each class in turn, by hash: the surest ones would flatter the model."""
+    by_class: dict[tuple[str, ...], list[int]] = {}
+    for n in sorted(np.flatnonzero(outcomes.correct).tolist(), key=lambda n: records[n].digest):
+        by_class.setdefault(records[n].labels, []).append(n)
+    turns = [
+        n for turn in range(RIGHT_OF_A_CLASS) for ns in by_class.values() for n in ns[turn:][:1]
+    ]
+    return sorted(turns[:MOST_RIGHT], key=lambda n: records[n].labels)
+
+
+def _pictures(record: Record, predictor: Predictor) -> list[Image.Image]:
+    """The photo under its heat map, and its strongest place up close."""
+    photo = read_image(data := unchanged_bytes(record))
+    small = drawing.fitted(photo, SIDE + SIDE // 4)
+    if isinstance(predictor.look, WholeLook):
+        return [drawing.folded(small)]
+    model, evidence = predictor.model, predictor.examine(data)
+    small, box = (
+        drawing.heated(small, evidence, model),
+        drawing.strongest_place(model, evidence, photo),
+    )
+    drawing.frame(small, np.divide(box, photo.size * 2).tolist(), "white")
+    return [drawing.folded(small), drawing.close_up(photo, box, SIDE)]
+
+
+def _jpeg(picture: Image.Image) -> str:
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=80)
     return _data_url(buffer, "jpeg")
 
 

@@ -10,9 +10,9 @@ from keras_onn.serving import formats
 from keras_onn.serving.binary import field, length, one_of
 from keras_onn.serving.exif import upright
 
-__all__ = ["decode"]
+__all__ = ["Decoded", "decode"]
 
-Decoded = tuple[tf.Tensor, tf.Tensor]
+Decoded = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
 
 @tf.function(autograph=False)
@@ -27,8 +27,8 @@ def decode(image_bytes: tf.Tensor, max_size: tuple[int, int]) -> Decoded:
             size if that leaves it at least this large. Nothing is resized otherwise.
 
     Returns:
-        The uint8 image, `(height, width, 3)`, and an empty string; or one black pixel and the
-        reason why the file was refused.
+        The uint8 image, `(height, width, 3)`, an empty string, and the upright original's height
+        and width; or one black pixel, the reason why the file was refused, and its size.
     """
     data = tf.convert_to_tensor(image_bytes, tf.string)
     start = partial(field, data, 0)
@@ -48,12 +48,12 @@ def decode(image_bytes: tf.Tensor, max_size: tuple[int, int]) -> Decoded:
         partial(_refuse, action) if isinstance(action, str) else partial(_read, action, data)
         for _, action in cases
     ]
-    image, error = tf.switch_case(tf.cast(chosen, tf.int32), branches)
-    return tf.ensure_shape(image, [None, None, 3]), tf.ensure_shape(error, [])
+    image, error, size = tf.switch_case(tf.cast(chosen, tf.int32), branches)
+    return tf.ensure_shape(image, [None, None, 3]), tf.ensure_shape(error, []), size
 
 
 def _refuse(reason: str | tf.Tensor) -> Decoded:
-    return tf.zeros([1, 1, 3], tf.uint8), tf.convert_to_tensor(reason)
+    return tf.zeros([1, 1, 3], tf.uint8), tf.convert_to_tensor(reason), tf.ones(2, tf.int32)
 
 
 def _read(reader: Callable[[tf.Tensor], formats.Header], data: tf.Tensor) -> Decoded:
@@ -66,7 +66,13 @@ def _read(reader: Callable[[tf.Tensor], formats.Header], data: tf.Tensor) -> Dec
     )
 
     def picture() -> Decoded:
-        return upright(_on_white(header.pixels()), tf.cast(header.orientation, tf.int64)), error
+        turn = tf.cast(header.orientation, tf.int64)
+        size = tf.stack([tf.cast(side, tf.int32) for side in (header.height, header.width)])
+        return (
+            upright(_on_white(header.pixels()), turn),
+            error,
+            tf.where(turn > 4, size[::-1], size),
+        )
 
     return tf.cond(error == "", picture, partial(_refuse, error))
 

@@ -1,90 +1,137 @@
-"""Prediction as TensorFlow graphs: the twin of `inference.looking`, on the same model methods."""
+"""Prediction as TensorFlow graphs: the models' own steps, with photos cut inside the graph."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+import keras
+import numpy as np
 import tensorflow as tf
 
-from keras_onn.inference.looking import fixed_input, input_size, useful_stops
+from keras_onn.inference.looking import Looking, Read
+from keras_onn.inference.looks import fixed_input, input_size
+from keras_onn.inference.regions import strongest_box
 from keras_onn.layers.resampling import Tensor, resample
-from keras_onn.models import ONN
+from keras_onn.models import ONN, ScanClassifier
+from keras_onn.models.view_evidence import cell_logits, paint
 from keras_onn.runs import Classifier
 
 LUMA = [[0.299], [0.587], [0.114]]  # Pillow's conversion to grey
 CROPS_AT_ONCE = 16
 
-
-def call_whole(model: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:
-    """Probabilities and passes of a model without separate views, for RGB of `input_size`."""
-    images = tf.cast(images, "float32")
-    if not isinstance(model, ONN) and model.image_shape[2] == 1:
-        images = tf.round(tf.tensordot(images, LUMA, 1))
-    return model(images), tf.fill(tf.shape(images)[:1], model.passes)
+ImageAt = Callable[[Tensor], Tensor]
 
 
-def look(
-    model: Classifier, image_at: Callable[[Tensor], Tensor], count: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Probabilities and passes for `count` RGB images, each no larger than `input_size`."""
-    if fixed_input(model):
-        size = input_size(model)
-        spec = tf.TensorSpec((*size, 3))
-        fit = lambda n: tf.ensure_shape(resample(image_at(n)[None], size)[0], spec.shape)  # noqa: E731
-        return call_whole(model, tf.map_fn(fit, tf.range(count), fn_output_signature=spec))
+class Outputs(NamedTuple):
+    """`box` is round the strongest evidence for the answer, or zeros if there is none."""
 
-    stops = tf.constant([0, *useful_stops(model)])
-
-    def next_stop(*state: Tensor) -> tuple:
-        stage, active, order, features, seen, probabilities = state
-        views = tf.gather(order, active)[:, stops[stage] : stops[stage + 1]]
-        rows = tf.repeat(active, tf.shape(views)[1])
-        pairs = tf.stack([rows, tf.reshape(views, [-1])], axis=1)
-        vectors, orders = _read(model, image_at, pairs)
-        if model.stops_early:  # The first stop is one pass, and its map decides the order.
-            order = tf.cond(stage == 0, lambda: orders, lambda: order)
-        features = tf.tensor_scatter_nd_update(features, pairs, vectors)
-        seen = tf.tensor_scatter_nd_update(seen, pairs, tf.ones_like(rows, "float32"))
-        answers, sure = model.step(tf.gather(features, active), tf.gather(seen, active))
-        probabilities = tf.tensor_scatter_nd_update(probabilities, active[:, None], answers)
-        return stage + 1, tf.boolean_mask(active, ~sure), order, features, seen, probabilities
-
-    views = tf.roll(tf.range(model.passes), -model.gaze.first(), axis=0)
-    state = (
-        tf.constant(0),
-        tf.range(count),
-        tf.tile(views[None], [count, 1]),
-        tf.zeros([count, model.passes, model.backbone.width]),
-        tf.zeros([count, model.passes]),
-        tf.zeros([count, model.num_classes]),
-    )
-    *_, seen, probabilities = tf.while_loop(
-        lambda stage, active, *_: (stage + 1 < tf.size(stops)) & (tf.size(active) > 0),
-        next_stop,
-        state,
-    )
-    return probabilities, tf.cast(tf.reduce_sum(seen, axis=1), "int32")
+    probabilities: Tensor
+    passes: Tensor
+    box: Tensor
 
 
-def _read(model: ONN, image_at: Callable[[Tensor], Tensor], pairs: Tensor) -> tuple[Tensor, Tensor]:
-    """For `(image, view)` pairs: the vectors, and the order that each one's map would give."""
-    boxes, size = tf.constant(model.boxes), model.geometry.crop_size
+def call_whole(model: Classifier, image_at: ImageAt, count: Tensor) -> Outputs:
+    """For a model without separate views."""
+    size = input_size(model)
     spec = tf.TensorSpec((*size, 3))
 
-    def cut(pair: Tensor) -> Tensor:
-        crop = resample(image_at(pair[0])[None], size, tf.unstack(boxes[pair[1]]))
-        return tf.ensure_shape(crop[0], spec.shape)
+    def fit(n: Tensor) -> Tensor:
+        return tf.ensure_shape(resample(image_at(n)[None], size)[0], spec.shape)
 
-    def next_part(start: Tensor, vectors: Tensor, orders: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        crops = tf.map_fn(cut, pairs[start : start + CROPS_AT_ONCE], fn_output_signature=spec)
-        more, maps = model.backbone.read(crops)
-        vectors = tf.concat([vectors, tf.cast(more, "float32")], axis=0)
-        return start + CROPS_AT_ONCE, vectors, tf.concat([orders, model.gaze.order(maps)], axis=0)
-
-    widths = (model.backbone.width, model.passes)
-    _, vectors, orders = tf.while_loop(
-        lambda start, *_: start < tf.shape(pairs)[0],
-        next_part,
-        (tf.constant(0), tf.zeros([0, widths[0]]), tf.zeros([0, widths[1]], "int32")),
-        shape_invariants=(tf.TensorShape([]), *(tf.TensorShape([None, n]) for n in widths)),
-        parallel_iterations=1,
+    is_single = isinstance(count, int) and count == 1  # LiteRT has no loops that collect tensors.
+    images = (
+        fit(0)[None] if is_single else tf.map_fn(fit, tf.range(count), fn_output_signature=spec)
     )
-    return vectors, orders
+    if (fixed_input(model) or ())[2:] == (1,):
+        images = tf.round(tf.tensordot(images, LUMA, 1))
+    return Outputs(model(images), tf.fill([count], model.passes), tf.zeros([count, 4], "int32"))
+
+
+def scan_outputs(model: ScanClassifier, cells: Tensor, level: Tensor, size: Tensor) -> Outputs:
+    """For one photo of `size`, from its tiles' joined maps at `level`."""
+    evidence = model.mapper(cells)
+    probabilities = model.answer(evidence)[0]
+    spanned = tf.cast(tf.shape(evidence)[1:3] * model.reader.stride, "float32")
+    found = model.has_evidence(), model.multi_label, spanned / tf.cast(level, "float32"), size
+    passes = model.reader.tiling.count(level[0], level[1], keras.ops)
+    box = strongest_box(evidence[0], probabilities, *found)
+    return Outputs(probabilities, tf.convert_to_tensor(passes, "int32"), box)
+
+
+class ViewGraph:
+    """Early exit for a model with separate views. Make it before tracing: it reads the weights."""
+
+    def __init__(self, model: ONN) -> None:
+        self.model, self._looking, self._has_evidence = model, Looking(model), model.has_evidence()
+
+    def look(self, read: Read, count: Tensor) -> tuple[Tensor, Tensor, Callable[..., Tensor]]:
+        """Probabilities, passes, and what gives the box of a photo, by its number and its size."""
+        model = self.model
+        cells = tf.zeros([count, model.passes, *model.backbone.map_shape[:2], model.num_classes])
+        progress, cells = self._looking(read, count, cells)
+
+        def box(n: Tensor, size: Tensor) -> Tensor:
+            evidence = paint(model, cells[n], progress.seen[n], self._has_evidence)
+            answer = progress.probabilities[n], self._has_evidence, model.multi_label
+            return strongest_box(evidence, *answer, (1.0, 1.0), size)
+
+        return progress.probabilities, tf.cast(tf.reduce_sum(progress.seen, axis=1), "int32"), box
+
+    def cut(self, image: Tensor, view: Tensor) -> Tensor:
+        size, boxes = self.model.geometry.crop_size, np.array(self.model.boxes, "float32")
+        crop = resample(image[None], size, tf.unstack(tf.gather(boxes, view)))
+        return tf.ensure_shape(crop[0], (*size, 3))
+
+    def run(self, crops: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The crops' vectors, maps and cell logits."""
+        vectors, maps = (tf.cast(x, "float32") for x in self.model.backbone.read(crops))
+        return vectors, maps, cell_logits(self.model, vectors, maps)
+
+    def in_batches(self, image_at: ImageAt) -> Read:
+        """Reads the wanted views of many photos together."""
+        model = self.model
+        spec = tf.TensorSpec((*model.geometry.crop_size, 3))
+
+        def read(wanted: Tensor, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            pairs, count = tf.cast(tf.where(wanted > 0), "int32"), tf.shape(wanted)[0]
+
+            def next_part(start: Tensor, features: Tensor, maps: Tensor, cells: Tensor) -> tuple:
+                part = pairs[start : start + CROPS_AT_ONCE]
+                crops = tf.map_fn(
+                    lambda p: self.cut(image_at(p[0]), p[1]), part, fn_output_signature=spec
+                )
+                vectors, more_maps, logits = self.run(crops)
+                return (
+                    start + CROPS_AT_ONCE,
+                    tf.tensor_scatter_nd_update(features, part, vectors),
+                    tf.tensor_scatter_nd_update(maps, part[:, :1], more_maps),
+                    tf.tensor_scatter_nd_update(cells, part, logits),
+                )
+
+            features = tf.zeros([count, model.passes, model.backbone.width])
+            state = 0, features, tf.zeros([count, *model.backbone.map_shape]), cells
+            return tf.while_loop(
+                lambda start, *_: start < tf.shape(pairs)[0],
+                next_part,
+                state,
+                parallel_iterations=1,
+            )[1:]
+
+        return read
+
+    def one_by_one(self, image: Tensor) -> Read:
+        """Reads one photo's wanted views, with every shape fixed."""
+        model = self.model
+
+        def next_view(left: Tensor, features: Tensor, _: Tensor, cells: Tensor) -> tuple:
+            view = tf.argmax(left[0], output_type="int32")
+            vectors, maps, logits = self.run(self.cut(image, view)[None])
+            this = tf.one_hot(view, model.passes)
+            features += (this[:, None] * vectors)[None]
+            return left - this, features, maps, cells + (this[:, None, None, None] * logits)[None]
+
+        def read(wanted: Tensor, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            features = tf.zeros([1, model.passes, model.backbone.width])
+            state = wanted, features, tf.zeros([1, *model.backbone.map_shape]), cells
+            return tf.while_loop(lambda left, *_: tf.reduce_max(left) > 0, next_view, state)[1:]
+
+        return read

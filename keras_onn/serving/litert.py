@@ -1,57 +1,73 @@
-"""The LiteRT export: one image of a fixed size in, with early exit inside the model."""
+"""The LiteRT export: one image in, with early exit or the whole scan inside the model."""
 
+from collections.abc import Callable
 from pathlib import Path
 
+import keras
 import tensorflow as tf
+from ai_edge_litert.tools import flatbuffer_utils
 
 from keras_onn.files import write_json
 from keras_onn.inference.engine import to_litert
-from keras_onn.inference.looking import fixed_input, input_size
-from keras_onn.layers.resampling import Tensor, resample
-from keras_onn.models import ONN
+from keras_onn.inference.looks import fixed_input, input_size
+from keras_onn.layers.resampling import Tensor, shrink
+from keras_onn.models import ScanClassifier
 from keras_onn.runs import Classifier
-from keras_onn.serving.graph import call_whole
+from keras_onn.serving.graph import Outputs, ViewGraph, call_whole, scan_outputs
+from keras_onn.tiling import assemble
 
 
 def write_litert(model: Classifier, folder: Path) -> None:
-    def serve(image: Tensor) -> tuple[Tensor, Tensor]:
-        return call_whole(model, image) if fixed_input(model) else _look(model, image)
+    is_scan, answer = isinstance(model, ScanClassifier), _answer(model)
 
+    def serve(image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        probabilities, passes, box = answer(image)
+        # Outputs have no names here, so each has a type of its own.
+        return probabilities, passes, tf.cast(box, "int64")
+
+    size = (None, None) if is_scan else input_size(model)
     try:
-        content = to_litert(serve, tf.TensorSpec((1, *input_size(model), 3), "uint8", "image"))
+        content = to_litert(serve, tf.TensorSpec((1, *size, 3), "uint8", "image"))
     except Exception as error:  # The converter's error types are not public.
-        raise ValueError(f"LiteRT cannot convert this model: {str(error)[-300:]}") from error
+        cause = str(error).strip().splitlines()[0][-300:]
+        raise ValueError(f"LiteRT cannot convert this model: {cause}") from error
+    if is_scan:  # Until a caller resizes it, the input would be one pixel.
+        parsed = flatbuffer_utils.read_model_from_bytearray(content)
+        graph = parsed.subgraphs[0]
+        graph.tensors[graph.inputs[0]].shape = [1, *(model.frame or model.reader.tiling.crop), 3]
+        content = flatbuffer_utils.convert_object_to_bytearray(parsed)
     (folder / "model.tflite").write_bytes(content)
     write_json(folder / "labels.json", list(model.class_names))
 
 
-def _look(model: ONN, image: Tensor) -> tuple[Tensor, Tensor]:
-    """One pass a turn, since LiteRT's fast kernels need every shape to be fixed."""
-    boxes, size = tf.constant(model.boxes), model.geometry.crop_size
-    is_stop = tf.constant([float(n + 1 in model.stops()) for n in range(model.passes)])
-    image = tf.cast(image, "float32")
+def _answer(model: Classifier) -> Callable[[Tensor], Outputs]:
+    if isinstance(model, ScanClassifier):
+        return lambda image: Outputs(*(output[None] for output in _scan(model, image)))
+    if fixed_input(model):
+        return lambda image: call_whole(model, lambda _: image[0], 1)
+    graph = ViewGraph(model)
 
-    def next_pass(*state: Tensor) -> tuple:
-        done, sure, order, features, seen, probabilities = state
-        view = tf.gather(order, done)
-        crop = resample(image, size, tf.unstack(tf.gather(boxes, view)))
-        vector, maps = model.backbone.read(crop)
-        order = tf.where(done == 0, model.gaze.order(maps)[0], order)
-        this = tf.one_hot(view, model.passes)[None]
-        features, seen = features + this[..., None] * tf.cast(vector, "float32"), seen + this
-        probabilities, is_sure = model.step(features, seen)
-        sure = is_sure[0] & (tf.gather(is_stop, done) > 0)
-        return done + 1, sure, order, features, seen, probabilities
+    def look(image: Tensor) -> Outputs:
+        probabilities, passes, box = graph.look(graph.one_by_one(tf.cast(image[0], "float32")), 1)
+        return Outputs(probabilities, passes, box(0, input_size(model))[None])
 
-    state = (
-        tf.constant(0),
-        tf.constant(False),
-        tf.fill([model.passes], model.gaze.first()),
-        tf.zeros([1, model.passes, model.backbone.width]),
-        tf.zeros([1, model.passes]),
-        tf.zeros([1, model.num_classes]),
-    )
-    done, *_, probabilities = tf.while_loop(
-        lambda done, sure, *_: (done < model.passes) & ~sure, next_pass, state
-    )
-    return probabilities, done[None]
+    return look
+
+
+def _scan(model: ScanClassifier, image: Tensor) -> Outputs:
+    """One tile a turn, since LiteRT's fast kernels need the network's shapes to be fixed."""
+    reader = model.reader
+    level = reader.level(image)
+    pixels = shrink(image, level)
+    rows, columns = (reader.tiling.axis(level[n], n, reader.stride, keras.ops) for n in (0, 1))
+    count = tf.size(rows.starts) * tf.size(columns.starts)
+    _, height, width, channels = reader.network.output_shape
+
+    def next_tile(tile: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
+        cells = reader.read(pixels, rows, columns, tf.reshape(tile, [1]))
+        return tile + 1, keras.ops.slice_update(maps, tf.stack([tile, 0, 0, 0]), cells)
+
+    maps = tf.zeros([count, height, width, channels])
+    _, maps = tf.while_loop(lambda tile, _: tile < count, next_tile, (0, maps))
+    cells = assemble(maps, rows, columns, keras.ops)
+    return scan_outputs(model, cells, level, tf.shape(image)[1:3])

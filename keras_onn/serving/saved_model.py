@@ -1,27 +1,39 @@
 """The SavedModel: encoded images or pixels in, probabilities and labels out."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import keras
 import tensorflow as tf
 
-from keras_onn.inference.looking import input_size
+from keras_onn.inference.looks import HEADROOM, fixed_input, input_size
 from keras_onn.layers.resampling import Tensor, shrink
+from keras_onn.models import ScanClassifier
 from keras_onn.runs import Classifier
-from keras_onn.serving.decoding import decode
-from keras_onn.serving.graph import look
+from keras_onn.serving.decoding import Decoded, decode
+from keras_onn.serving.graph import Outputs, ViewGraph, call_whole, scan_outputs
 from keras_onn.serving.warmup import write_warmup
+
+Open = Callable[[Tensor], Decoded]
+Answer = Callable[[Open, Tensor], tuple[Outputs, Tensor]]
+UNLIMITED = 2**20  # A side that no JPEG has, so that none is decoded at a reduced size.
 
 
 def write_saved_model(model: Classifier, folder: Path) -> None:
-    size = input_size(model)
+    if isinstance(model, ScanClassifier):
+        answer, size = partial(_scan, model), model.frame or model.reader.tiling.crop
+        least = (HEADROOM * max(size) if model.frame else UNLIMITED,) * 2
+    else:
+        answer = partial(_squash, model, None if fixed_input(model) else ViewGraph(model))
+        least = size = input_size(model)
 
     def serve_bytes(image_bytes: Tensor) -> dict[str, Tensor]:
-        return _serve(model, lambda n: decode(image_bytes[n], size), tf.size(image_bytes))
+        return _serve(model, answer, lambda n: decode(image_bytes[n], least), tf.size(image_bytes))
 
     def serve_pixels(images: Tensor) -> dict[str, Tensor]:
-        return _serve(model, lambda n: (images[n], tf.constant("")), tf.shape(images)[0])
+        count, sides = tf.shape(images)[0], tf.shape(images)[1:3]
+        return _serve(model, answer, lambda n: (images[n], tf.constant(""), sides), count)
 
     archive = keras.export.ExportArchive()
     archive.track(model)
@@ -35,28 +47,52 @@ def write_saved_model(model: Classifier, folder: Path) -> None:
     write_warmup(folder, size)
 
 
-def _serve(
-    model: Classifier, open_image: Callable[[Tensor], tuple[Tensor, Tensor]], count: Tensor
-) -> dict[str, Tensor]:
-    def keep(n: Tensor, images: tf.TensorArray, errors: tf.TensorArray) -> tuple:
-        image, error = open_image(n)
+def _scan(model: ScanClassifier, open_image: Open, count: Tensor) -> tuple[Outputs, Tensor]:
+    def scan(n: Tensor) -> tuple[Outputs, Tensor]:
+        image, error, size = open_image(n)
+        images = tf.ensure_shape(image, (None, None, 3))[None]
+        return scan_outputs(model, model.reader(images), model.reader.level(images), size), error
+
+    specs = (
+        tf.TensorSpec([model.num_classes]),
+        tf.TensorSpec([], "int32"),
+        tf.TensorSpec([4], "int32"),
+    )
+    signature = Outputs(*specs), tf.TensorSpec([], "string")
+    # Each holds a photo at full size.
+    return tf.map_fn(scan, tf.range(count), parallel_iterations=2, fn_output_signature=signature)
+
+
+def _squash(
+    model: Classifier, graph: ViewGraph | None, open_image: Open, count: Tensor
+) -> tuple[Outputs, Tensor]:
+    def keep(n: Tensor, *arrays: tf.TensorArray) -> tuple:
+        image, error, size = open_image(n)
         image = tf.ensure_shape(image, (None, None, 3))
         small = tf.cast(tf.round(shrink(image[None], input_size(model))[0]), "uint8")
-        return n + 1, images.write(n, small), errors.write(n, error)
+        return n + 1, *(a.write(n, x) for a, x in zip(arrays, (small, error, size), strict=True))
 
-    _, images, errors = tf.while_loop(
+    _, images, errors, sizes = tf.while_loop(
         lambda n, *_: n < count,
         keep,
         (
             tf.constant(0),
             tf.TensorArray("uint8", count, infer_shape=False, element_shape=(None, None, 3)),
             tf.TensorArray("string", count, element_shape=()),
+            tf.TensorArray("int32", count, element_shape=(2,)),
         ),
         parallel_iterations=2,  # Each holds a photo at full size.
     )
-    probabilities, passes = look(model, images.read, count)
+    if graph is None:
+        return call_whole(model, images.read, count), errors.stack()
+    probabilities, passes, box = graph.look(graph.in_batches(images.read), count)
+    spec = tf.TensorSpec([4], "int32")
+    boxes = tf.map_fn(lambda n: box(n, sizes.read(n)), tf.range(count), fn_output_signature=spec)
+    return Outputs(probabilities, passes, boxes), errors.stack()
 
-    errors = errors.stack()
+
+def _serve(model: Classifier, answer: Answer, open_image: Open, count: Tensor) -> dict[str, Tensor]:
+    (probabilities, passes, boxes), errors = answer(open_image, count)
     is_read = tf.equal(errors, "")
     names = tf.constant(list(model.class_names))
     if model.multi_label:
@@ -68,5 +104,6 @@ def _serve(
         "probabilities": tf.where(is_read[:, None], tf.cast(probabilities, "float32"), 0.0),
         "label": tf.where(is_read, labels, ""),
         "passes": tf.where(is_read, passes, 0),
+        "box": tf.where(is_read[:, None], boxes, 0),
         "error": errors,
     }

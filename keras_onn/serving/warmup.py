@@ -6,9 +6,13 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.wrappers_pb2 import BytesValue
 
+MOST_SIDE = 1100
+
 
 def write_warmup(folder: Path, size: tuple[int, int]) -> None:
-    pixels = np.random.default_rng(0).integers(256, size=(1, *size, 3), dtype="uint8")
+    pixels = np.random.default_rng(0).integers(
+        256, size=(1, *np.minimum(size, MOST_SIDE), 3), dtype="uint8"
+    )
     jpeg = tf.io.encode_jpeg(pixels[0]).numpy()
     (folder / "assets.extra").mkdir(exist_ok=True)
     with tf.io.TFRecordWriter(str(folder / "assets.extra/tf_serving_warmup_requests")) as writer:

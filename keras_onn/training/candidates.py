@@ -1,87 +1,129 @@
-"""What a way of training hands back."""
+"""What the candidates share: the photos that they are judged on, and the form of the result."""
 
+import functools
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from keras_onn.data.collection import Collection
 from keras_onn.data.records import Record
-from keras_onn.inference.metrics import balancing_weights, encode
+from keras_onn.data.splitting import bundle_numbers
+from keras_onn.estimators.calibration import calibrate
+from keras_onn.estimators.folds import Folds
+from keras_onn.estimators.losses import photo_weights, surprise
+from keras_onn.estimators.selection import select
+from keras_onn.inference.metrics import encode
 from keras_onn.runs import Classifier
-from keras_onn.training.features import Features
-
-Refit = Callable[[Sequence[Record]], None]
-MOST_IMAGES, MOST_VIEWS = 1000, 64_000
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Validation images in memory.
-
-    Attributes:
-        features: `(images, views, width)`.
-        maps: The whole image's feature maps, if the cache keeps them.
-        targets: `(images, classes)`, multi-hot.
-    """
-
-    features: np.ndarray
-    maps: np.ndarray
-    targets: np.ndarray
-
-    @classmethod
-    def of(cls, features: Features, records: Sequence[Record]) -> "Sample":
-        """Enough of `records` to tune on, taken from each class in turn."""
-        model = features.model
-        turns: Counter[tuple[str, ...]] = Counter()
-        ranked = []
-        for record in sorted(records, key=lambda record: record.digest):
-            # Several labels are calibrated to how often they occur, so they are drawn evenly.
-            turns[record.labels] += not model.multi_label
-            ranked.append((turns[record.labels], record))
-        ranked.sort(key=lambda pair: pair[0])
-        size = max(min(MOST_IMAGES, MOST_VIEWS // model.passes), 2 * model.num_classes)
-        chosen = [record for _, record in ranked[:size]]
-        return cls(*features.read(chosen), encode(chosen, model.class_names))
-
-    def one_mistake(self, multi_label: bool) -> float:
-        """The log loss that one wrong answer, at odds of 1 to 9, can add."""
-        weights = balancing_weights(self.targets.argmax(axis=1))
-        return math.log(10) * (1 / self.targets.size if multi_label else weights.max())
-
-    def views(self, places: Sequence[int] | None) -> "Sample":
-        return self if places is None else replace(self, features=self.features[:, list(places)])
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A model fitted on the training split.
+    """One way to answer, with its out-of-fold answers.
 
     Attributes:
         name: What the table calls it.
-        model: The model.
-        loss: Its class-balanced validation log loss.
-        sample: The validation images, in the model's views.
-        refit: Adds records to the fit. The settings and the calibration stay. A model that was
-            trained by gradient, or whose calibration would not survive it, has none.
-        credit: The loss that it is forgiven, because the training images speak for it.
+        photos: The photos that it answered without being fitted on them, in rising order.
+        probabilities: Its answers, as a user would get them: calibrated, and with early exit.
+        passes: What each of them cost.
+        assemble: Makes the Keras model, with the head fitted on all photos where that is cheap.
+        from_all_views: If it can stop early, its answers without that. It is judged by these, since
+            stopping hardly changes a label, but costs log loss where it leaves certainty unused.
+        by_passes: What each count of passes buys, if it can stop early.
     """
 
     name: str
-    model: Classifier
-    loss: float = 0.0
-    sample: Sample | None = None
-    refit: Refit | None = None
-    credit: float = 0.0
+    photos: np.ndarray
+    probabilities: np.ndarray
+    passes: np.ndarray
+    assemble: Callable[[], Classifier]
+    from_all_views: np.ndarray | None = None
+    by_passes: Sequence[dict[str, float]] = ()
+
+    def judged(self, photos: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The answers that it is judged by, for all of its photos or some, and those photos."""
+        photos = self.photos if photos is None else photos
+        answers = self.probabilities if self.from_all_views is None else self.from_all_views
+        return answers[np.searchsorted(self.photos, photos)], photos
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The labelled photos outside the test split, and their folds.
+
+    Attributes:
+        records: The photos, in an order that follows from their content.
+        targets: `(photos, classes)`, multi-hot.
+        normal: The name of the class that means "nothing found".
+    """
+
+    records: Sequence[Record]
+    targets: np.ndarray
+    folds: Folds
+    class_names: Sequence[str]
+    multi_label: bool
+    normal: str | None
+
+    @classmethod
+    def of(cls, data: Collection, normal: str | None = None, seed: int = 0) -> "Problem":
+        """With the data's validation split as the one fold, if that is the user's own."""
+        records = sorted(
+            data.split("train") + data.split("val"), key=lambda r: (r.digest, r.labels)
+        )
+        targets = encode(records, data.class_names)
+        folds = Folds.given(targets, np.array([record.split == "val" for record in records]))
+        if not data.has_own_validation:
+            across = Folds.across(targets, bundle_numbers(records), seed)
+            folds = across if len(across) else folds
+        return cls(records, targets, folds, data.class_names, data.multi_label, normal)
+
+    @property
+    def normal_place(self) -> int | None:
+        return None if self.normal is None else self.class_names.index(self.normal)
+
+    def some(self, photos: np.ndarray) -> list[Record]:
+        return [self.records[photo] for photo in photos]
+
+    def calibrate(
+        self, scores: np.ndarray, may_shift: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For the scored photos' `(photos, classes)` or `(photos, estimates, classes)` scores."""
+        rows, targets = scores.reshape(-1, scores.shape[-1]), self.targets[self.folds.scored]
+        step = max(len(rows) // len(targets) // 4, 1)  # A few estimates of a photo are enough.
+        places = np.arange(0, len(rows), step + (step > 1))
+        targets = targets[places * len(targets) // len(rows)]
+        return calibrate(rows[places], targets, self.multi_label, self.normal_place, may_shift)
+
+    def losses(
+        self, probabilities: np.ndarray, photos: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each photo's log loss, and its weight."""
+        targets = self.targets[photos]
+        losses = surprise(probabilities, targets, self.multi_label)
+        return losses, photo_weights(targets, self.multi_label)
+
+    def loss(self, probabilities: np.ndarray, photos: np.ndarray) -> float:
+        return float(np.dot(*self.losses(probabilities, photos)))
+
+    def blind_guess(self, count: int) -> np.ndarray:
+        """The best probabilities without a look at the photos."""
+        even = np.full(len(self.class_names), 1 / len(self.class_names))
+        return np.tile(self.targets.mean(axis=0) if self.multi_label else even, (count, 1))
+
+    def choose(self, candidates: Sequence[Candidate]) -> Candidate:
+        """The cheapest within a paired standard error of the best, on the photos that all share."""
+        photos = functools.reduce(np.intersect1d, (candidate.photos for candidate in candidates))
+        losses, weights = zip(*(self.losses(*c.judged(photos)) for c in candidates), strict=True)
+        costs = [math.ceil(candidate.passes.mean()) for candidate in candidates]
+        return candidates[select(losses, costs, weights[0])]
 
 
 @dataclass
-class Result:
-    """The model to keep, its rivals, and what the report says about the choice."""
+class Choice:
+    """The candidate to keep, its rivals, all that were tried, and what the summary should add."""
 
     chosen: Candidate
     rivals: list[Candidate] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    by_passes: list[dict[str, float]] = field(default_factory=list)

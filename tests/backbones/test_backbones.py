@@ -8,8 +8,9 @@ from keras import applications, layers
 from PIL import Image
 from safetensors.numpy import load_file
 
-from keras_onn import ONN, build_backbone
+from keras_onn import ONN, ScanClassifier, build_backbone
 from keras_onn.backbones import build, timm
+from keras_onn.backbones.fingerprint import fingerprint
 from keras_onn.backbones.variants import stack_levels, with_pool_dropout
 from tests.helpers import as_numpy, random_images, tiny_backbone
 
@@ -54,7 +55,10 @@ def test_an_application_wraps_and_predicts(name):
     model = ONN(
         name, 3, weights=None, crop_size=75, levels=2, focal_points=[(0.5, 0.5)], unifier="mean"
     )
-    assert as_numpy(model(random_images(1, 90, 80, 3))).sum() == pytest.approx(1)
+    images = random_images(1, 90, 80, 3)
+    assert as_numpy(model(images)).sum() == pytest.approx(1)
+    evidence = as_numpy(ScanClassifier(model.backbone, 3).evidence(images))
+    assert evidence.shape == (1, 12, 10, 3) and np.isfinite(evidence).all()
 
 
 def test_a_local_weights_file_gives_the_applications_features(tmp_path):
@@ -144,12 +148,10 @@ def test_users_models_give_their_last_hidden_layer():
 
 def test_the_fingerprint_follows_weights_and_architecture_but_not_names():
     first, second = build_backbone(tiny_backbone()), build_backbone(tiny_backbone())
-    assert first.fingerprint() == second.fingerprint()
-    assert (
-        build_backbone(tiny_backbone(), feature_layer="edges").fingerprint() != first.fingerprint()
-    )
+    assert fingerprint(first) == fingerprint(second)
+    assert fingerprint(build_backbone(tiny_backbone(), feature_layer="edges")) != fingerprint(first)
     second.weights[1].assign(second.weights[1] + 1e-3)
-    assert first.fingerprint() != second.fingerprint()
+    assert fingerprint(first) != fingerprint(second)
 
 
 def test_stacking_equal_levels_changes_nothing():

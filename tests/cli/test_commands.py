@@ -13,6 +13,7 @@ from keras_onn import __version__
 from keras_onn.models.brp_presets import BRP_PRESETS
 from keras_onn.models.onn_presets import ONN_PRESETS
 from keras_onn_cli import main
+from tests.helpers import draw_marks
 
 COMMAND = Path(sys.executable).with_name("keras-onn")
 
@@ -78,6 +79,36 @@ def test_evaluate_search_and_presets(call, marks, tmp_path):
     assert json.loads(out.splitlines()[0])["label"] == "bars" and (tmp_path / "found.png").exists()
     listed = call("presets")[1]
     assert all(name in listed for name in ONN_PRESETS | BRP_PRESETS)
+
+
+def test_search_takes_folders(call, flaws, tmp_path):
+    draw_marks(tmp_path / "new", [["dots"], ["sound"]], seed=1)
+    (tmp_path / "new/dots/empty.png").touch()
+    status, out, _ = call(
+        "search", flaws.folder, tmp_path / "new", "--json", "--out", tmp_path / "maps"
+    )
+    found, bad = map(json.loads, out.splitlines())
+    assert (
+        status == 1
+        and list(found) == ["path", "label", "probability", "box"]
+        and "empty" in bad["error"]
+    )
+    drawn = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("maps/*/*"))
+    assert drawn == ["maps/dots/0000.png.png", "maps/sound/0001.png.png"]
+
+
+@pytest.mark.parametrize("command", ["explain", "search"])
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_picture_replaces_only_one_of_ours(call, flaws, tmp_path, command, suffix):
+    [(photo, _)] = draw_marks(tmp_path, [["dots"]])
+    mine, ours = tmp_path / f"b.{suffix}", tmp_path / f"why.{suffix}"
+    Image.open(photo).save(mine)
+    before = mine.read_bytes()
+    status, _, err = call(command, flaws.folder, "--out", mine, photo)
+    assert status == 1 and "--overwrite" in err and mine.read_bytes() == before
+    assert [call(command, flaws.folder, "--out", ours, photo)[0] for _ in range(2)] == [0, 0]
+    assert call(command, flaws.folder, "--out", mine, photo, "--overwrite")[0] == 0
+    assert mine.read_bytes() == ours.read_bytes()
 
 
 @pytest.mark.parametrize(

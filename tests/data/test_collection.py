@@ -24,7 +24,7 @@ def test_a_folder_is_checked_and_split_without_writing(root, spool, monkeypatch)
     monkeypatch.chdir(root)
     found = collect("train", spool)
     assert [len(found.split(name)) for name in ("train", "val", "test")] == [8, 2, 0]
-    assert (found.class_names, found.multi_label, found.short_side) == (["a", "b"], False, 6)
+    assert (found.class_names, found.multi_label, found.base_side) == (["a", "b"], False, 448)
     assert found.notes == []
     [(path, reason)] = found.skipped
     assert path == str(root / "train/a/cut.jpg")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from keras_onn.data.records import Record
-from keras_onn.inference.metrics import average_precision, log_loss, paired_gain, score
+from keras_onn.inference.metrics import average_precision, score
 
 NAMES = list("abcdefgh")
 
@@ -27,16 +27,6 @@ def test_average_precision_by_hand():
 
 
 def test_a_rare_class_counts_as_much_as_a_common_one():
-    probabilities = np.array([[1, 0]] * 9 + [[0.5, 0.5]])
-    assert log_loss(probabilities, np.eye(2)[[0] * 9 + [1]], False) == pytest.approx(
-        np.log(2) / 2, 1e-5
-    )
-
-
-def test_the_paired_interval_covers_the_truth():
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(1000):
-        draws = rng.random(200)
-        gain = paired_gain(draws < 0.8, (draws > 0.1) & (draws < 0.85))
-        covered += gain["low"] <= 0.05 <= gain["high"]
-    assert 930 <= covered <= 975
+    rows = [("a", [1, 0])] * 9 + [("b", [0.5, 0.5])]
+    answers = [(Record("", (name,)), np.array(row), 1) for name, row in rows]
+    assert score(answers, NAMES[:2]).scores["loss"] == pytest.approx(np.log(2) / 2, 1e-5)

@@ -10,7 +10,7 @@ from PIL import Image
 import keras_onn
 from keras_onn import ONN, Predictor, build_backbone
 from keras_onn.inference import engine
-from tests.helpers import random_images, tiny_backbone
+from tests.helpers import draw_marks, random_images, tiny_backbone
 
 
 def matrix(results):
@@ -62,7 +62,7 @@ def test_bad_passes(run, photos, passes):
 
 
 def test_the_engines_agree_and_convert_once(monkeypatch):
-    backbone, crops = build_backbone(tiny_backbone()), list(random_images(3, 32, 32, 3))
+    backbone, crops = build_backbone(tiny_backbone()).with_map(), list(random_images(3, 32, 32, 3))
     engine.open_engine(backbone)
     monkeypatch.setattr(engine, "_convert", None)
     fast = engine.open_engine(backbone)
@@ -97,15 +97,57 @@ def test_evaluate_with_noise(run):
     assert keras_onn.evaluate(run, noise=("gaussian", 5000))["top1"] < 0.8
 
 
-def test_search_boxes_the_mark(marks):
-    run, test = marks
-    predictor, hits = Predictor(run), []
-    for path, (top, left) in test[:9]:
-        first = keras_onn.search(predictor, path)[0]
-        x0, y0, x1, y1 = first.box
-        holds = x0 <= left + 6 <= x1 and y0 <= top + 6 <= y1 and x1 - x0 <= 64
-        hits.append(holds and first.label == path.parent.name)
-    assert sum(hits) >= 8
+def test_search_boxes_the_mark_tightly(marks):
+    predictor, overlaps = Predictor(marks[0]), []
+    for path, (top, left) in marks[1]:
+        (finding,) = keras_onn.search(predictor, path)
+        answer = predictor.predict(path)[0]
+        assert (finding.label, finding.probability) == (answer.label, answer.probability)
+        masks = np.zeros((2, 128, 128), bool)
+        x0, y0, x1, y1 = finding.box
+        masks[0, y0:y1, x0:x1] = masks[1, top : top + 12, left : left + 12] = True
+        overlaps.append(masks.all(axis=0).sum() / masks.any(axis=0).sum())
+    assert min(overlaps) > 0.2 and np.median(overlaps) > 0.5
+
+
+def test_search_finds_a_second_thing_in_the_originals_pixels(flaws, tmp_path):
+    parts = draw_marks(tmp_path, [["dots"], ["sound"], ["dots"]], seed=4)
+    Image.fromarray(np.hstack([Image.open(path) for path, _ in parts])).save(tmp_path / "row.png")
+    boxes = sorted(finding.box for finding in keras_onn.search(flaws, tmp_path / "row.png"))
+    expected = [parts[n][1][::-1] + np.array([128 * n + 6, 6]) for n in (0, 2)]
+    np.testing.assert_allclose(np.reshape(boxes, (2, 2, 2)).mean(axis=1), expected, atol=4)
+    assert len(keras_onn.search(flaws, tmp_path / "row.png", top=1)) == 1
+
+
+@pytest.mark.parametrize("unifier", ["mean", "context", "per_view", "dense"])
+def test_the_evidence_of_views_lies_on_the_mark(unifier, tmp_path):
+    """The head is set by hand, to prefer the features of the marked view."""
+    model = ONN(
+        tiny_backbone(),
+        2,
+        unifier=unifier,
+        levels=2,
+        base_size=128,
+        focal_points="grid",
+        normal="1",
+    )
+    drawn = draw_marks(tmp_path, [["dots"], ["sound"]])
+    (marked, (top, left)), (blank, _) = drawn
+    crops = [
+        np.asarray(Image.open(p).convert("RGB").crop((left - 9, top - 9, left + 23, top + 23)))
+        for p in (marked, blank)
+    ]
+    vectors = np.asarray(model.backbone(np.stack(crops)))
+    towards = np.subtract(*vectors / np.sqrt(np.square(vectors).mean(axis=1, keepdims=True)))
+    weights = [np.zeros_like(weight) for weight in model.unifier.get_weights()]
+    if unifier == "dense":
+        weights[0][:24, 0], weights[2][0, 0] = 1, 1
+    else:
+        weights[0][-24:, 0] = towards
+    weights[-1][0] = 50
+    model.unifier.set_weights(weights)
+    x0, y0, x1, y1 = keras_onn.search(model, marked)[0].box
+    assert x0 <= left + 6 <= x1 and y0 <= top + 6 <= y1 and max(x1 - x0, y1 - y0) <= 60
 
 
 def test_old_conversions_are_pruned_and_other_files_stay(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from scipy import special
 
 from keras_onn import layers
 from keras_onn.geometry import Geometry
-from keras_onn.layers import FocalCrop, FocalMerge, ZoomPyramid
+from keras_onn.layers import FocalCrop, FocalMerge, TopCells, ZoomPyramid
 from keras_onn.layers.extract_views import ExtractViews
 from keras_onn.layers.resampling import resample
 from tests.helpers import as_numpy, pillow_resize, random_images
@@ -23,6 +23,7 @@ FEATURES = np.random.default_rng(0).random((2, 5, 3, 8), "float32")
     [
         (ZoomPyramid, (3, (16, 12), 1.5), IMAGES),
         (FocalCrop, (16,), LEVELS),
+        (TopCells, (3,), IMAGES),
         (ExtractViews, ([(16, 16), (32, 32)], [(0, 0, 0), (1, 4, 9)]), IMAGES),
         (layers.DenseUnifier, (4, 32), FEATURES),
         (layers.FoldUnifier, (4, 32), FEATURES),

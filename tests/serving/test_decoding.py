@@ -26,7 +26,7 @@ def seeded():
 
 
 def run(data):
-    image, error = decode(tf.constant(data), MAX_SIZE)
+    image, error, _ = decode(tf.constant(data), MAX_SIZE)
     return image.numpy(), error.numpy().decode()
 
 

@@ -12,9 +12,9 @@ from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
 import keras_onn
-from keras_onn import ONN, BRPClassifier, Predictor
+from keras_onn import ONN, BRPClassifier, Predictor, ScanClassifier
 from recipes import litert_predict
-from tests.helpers import random_images, tiny_backbone
+from tests.helpers import draw_marks, random_images, tiny_backbone
 
 GRAPH_LOADER = """
 import json, sys
@@ -29,10 +29,20 @@ print(json.dumps([[label.decode() for label in labels], passes.tolist()]))
 """
 
 
+@pytest.fixture(scope="module", params=["scan", "views"])
+def predictor(request, marks, stopper):
+    return Predictor(marks[0] if request.param == "scan" else stopper)
+
+
 @pytest.fixture(scope="module")
-def exported(marks, tmp_path_factory):
-    folder = keras_onn.export(marks[0], tmp_path_factory.mktemp("served"))
+def exported(predictor, tmp_path_factory):
+    folder = keras_onn.export(predictor.model, tmp_path_factory.mktemp("served"))
     return folder, tf.saved_model.load(folder).signatures
+
+
+@pytest.fixture(scope="module")
+def files(marks, photos):
+    return [path for path, _ in marks[1][:9]] + sorted(photos.glob("test/*/00[01].png"))
 
 
 def serve(signatures, files):
@@ -40,13 +50,32 @@ def serve(signatures, files):
     return {name: value.numpy() for name, value in outputs.items()}
 
 
-def test_the_graph_loader_gives_predicts_answers(exported, marks):
-    paths = [path for path, _ in marks[1]]
-    command = [sys.executable, "-c", GRAPH_LOADER, exported[0], *paths]
+def test_the_graph_loader_gives_predicts_answers(exported, predictor, files):
+    command = [sys.executable, "-c", GRAPH_LOADER, exported[0], *files]
     labels, passes = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    results = Predictor(marks[0]).predict(paths)
-    assert labels == [result.label for result in results]
-    assert np.mean(np.equal(passes, [result.passes for result in results])) >= 0.8
+    results = predictor.predict(files)
+    assert (labels, passes) == ([r.label for r in results], [r.passes for r in results])
+    assert isinstance(predictor.model, ScanClassifier) or len(set(passes)) > 2
+
+
+def test_the_box_is_searchs_also_in_a_turned_photo(exported, predictor, marks, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for number, (path, _) in enumerate(marks[1][:3]):
+        wide = np.pad(Image.open(path), [(0, 0), (0, 64)], constant_values=128)
+        Image.fromarray(wide).save(tmp_path / f"{number}.png", exif=exif)
+    paths = sorted(tmp_path.iterdir())
+    boxes = serve(exported[1], [path.read_bytes() for path in paths])["box"]
+    np.testing.assert_allclose(
+        boxes, [keras_onn.search(predictor, p)[0].box for p in paths], atol=5
+    )
+
+
+def test_a_passed_part_has_no_box(flaws, tmp_path):
+    paths = [path for path, _ in draw_marks(tmp_path, [["sound"], ["dots"]], seed=1)]
+    signatures = tf.saved_model.load(keras_onn.export(flaws, tmp_path / "served")).signatures
+    boxes = serve(signatures, [path.read_bytes() for path in paths])["box"]
+    assert boxes.any(axis=1).tolist() == [False, True]
 
 
 def test_pixels_and_bytes_agree(exported, marks):
@@ -57,14 +86,14 @@ def test_pixels_and_bytes_agree(exported, marks):
     np.testing.assert_allclose(from_pixels, from_bytes, atol=1e-5)
 
 
-def test_a_bad_image_fails_alone(exported, marks):
+def test_a_bad_image_fails_alone(exported, predictor, marks):
     path = marks[1][0][0]
     Image.new("RGB", (8, 8)).save(buffer := io.BytesIO(), "JPEG")
     bomb = buffer.getvalue().replace(
         struct.pack(">BHH", 8, 8, 8), struct.pack(">BHH", 8, 60000, 60000), 1
     )
     outputs = serve(exported[1], [b"", bomb, path.read_bytes(), b"words"])
-    assert outputs["label"].tolist() == [b"", b"", path.parent.name.encode(), b""]
+    assert outputs["label"].tolist() == [b"", b"", predictor.predict(path)[0].label.encode(), b""]
     assert [bool(error) for error in outputs["error"]] == [True, True, False, True]
     assert not outputs["probabilities"][[0, 1, 3]].any()
     assert serve(exported[1], [])["probabilities"].shape == (0, 3)
@@ -95,9 +124,10 @@ def test_warm_up_requests_are_servings_messages(exported):
         lambda: ONN(tiny_backbone(), 3, levels=2, unifier="fold", multi_label=True),
         lambda: ONN(tiny_backbone(), 3, levels=2, unifier="dense", merge="max"),
         lambda: ONN(tiny_backbone(), 3, levels=2, unifier="stacked"),
+        lambda: ScanClassifier(tiny_backbone(), 3, depth="last", frame=(50, 70), multi_label=True),
         lambda: BRPClassifier.from_preset("brp_mnist", units=300, num_classes=3),
     ],
-    ids=["fold", "dense", "stacked", "brp"],
+    ids=["fold", "dense", "stacked", "scan", "brp"],
 )
 def test_every_variant_exports_in_both_formats(make, photos, tmp_path):
     model, path = make(), photos / "test/ribbed/000.png"
@@ -111,19 +141,22 @@ def test_every_variant_exports_in_both_formats(make, photos, tmp_path):
     np.testing.assert_allclose(litert_predict.Classifier(second)(path)[0], probabilities, atol=0.02)
 
 
-def test_litert_stops_early_without_tensorflow(marks, tmp_path):
-    folder = keras_onn.export(marks[0], tmp_path, "litert")
-    paths = [path for path, _ in marks[1][:6]]
+def test_litert_gives_predicts_answers_without_tensorflow(predictor, files, tmp_path):
+    folder, paths = keras_onn.export(predictor.model, tmp_path / "mobile", "litert"), files[6:12]
+    if isinstance(predictor.model, ScanClassifier):
+        paths.append(draw_marks(tmp_path, [["bars"]], shape=(20, 500))[0][0])
     script = f"import sys, runpy; sys.modules['tensorflow'] = None; runpy.run_path({litert_predict.__file__!r}, run_name='__main__')"  # noqa: E501
     output = subprocess.check_output([sys.executable, "-c", script, folder, *paths], text=True)
     rows = [line.split("\t") for line in output.splitlines()]
-    results = Predictor(marks[0]).predict(paths)
-    assert [row[1] for row in rows] == [result.label for result in results]
-    assert min(int(row[3]) for row in rows) < marks[0].load_model().passes
+    results = predictor.predict(paths)
+    assert [(row[1], int(row[3])) for row in rows] == [(r.label, r.passes) for r in results]
+    boxes = [keras_onn.search(predictor, path)[0].box for path in paths]
+    np.testing.assert_allclose([json.loads(row[4]) for row in rows], boxes, atol=5)
 
 
-def test_kerass_own_export_takes_any_size(tmp_path):
-    model = ONN(tiny_backbone(), 3, levels=2)
+@pytest.mark.parametrize("kind", [ONN, ScanClassifier])
+def test_kerass_own_export_takes_any_size(kind, tmp_path):
+    model = kind(tiny_backbone(), 3)
     model.export(tmp_path, verbose=False)
     loaded = tf.saved_model.load(tmp_path)
     for side in (20, 90):

@@ -9,7 +9,7 @@ import pytest
 
 from keras_onn import ONN, Run
 from keras_onn.training import Recipe, Stages
-from keras_onn.training import stages as module
+from keras_onn.training.paper import stages as module
 from tests.helpers import tiny_backbone
 from tests.training import worker
 
@@ -41,7 +41,7 @@ def test_early_stopping_keeps_the_lowest_validation_loss(photos, tmp_path, monke
 
 
 def test_killed_in_each_stage_it_ends_as_if_unbroken(photos, tmp_path):
-    moments = ["Baseline, epoch 2", "Focal point training, epoch 2", "Reading views"]
+    moments = ["Baseline, epoch 2", "Focal point training, epoch 2", "Reading photos"]
     for moment in [*moments, "Unification, epoch 2", "Report"]:
         command = [*WORKER, photos, tmp_path / "broken", "paper", moment]
         assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL

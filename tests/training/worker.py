@@ -6,8 +6,8 @@ import sys
 
 import keras_onn
 from keras_onn.models.onn_presets import ONN_PRESETS, ONNPreset
-from keras_onn.training import loop, pipeline, stages
-from keras_onn.training.features import Features
+from keras_onn.training import pipeline, store
+from keras_onn.training.paper import loop, stages
 from tests.helpers import tiny_backbone
 
 
@@ -34,7 +34,7 @@ def die_at(moment):
                 die()
             yield item
 
-    loop.progress = stages.progress = sys.modules[Features.__module__].progress = watch
+    loop.progress = stages.progress = store.progress = watch
     if moment == "Report":
         pipeline.render_report = die
 

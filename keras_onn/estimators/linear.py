@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import linalg
 
-__all__ = ["Linear", "Moments", "fit_prototypes", "fit_ridge", "fit_scale"]
+from keras_onn.estimators.calibration import calibrate
+
+__all__ = ["Linear", "Moments", "fit_prototypes", "fit_ridge"]
 
 Batches = Iterable[tuple[np.ndarray, np.ndarray]]
 
@@ -28,6 +30,10 @@ class Linear(NamedTuple):
     def scaled(self, scale: float | np.ndarray, shift: float | np.ndarray = 0.0) -> "Linear":
         kernel, bias = self.kernel * scale, self.bias * scale + shift
         return Linear(kernel.astype("float32"), bias.astype("float32"))
+
+    def then(self, kernel: np.ndarray) -> "Linear":
+        """This, followed by a product with `kernel`, as one."""
+        return Linear(self.kernel @ kernel, self.bias @ kernel).scaled(1.0)
 
 
 class Moments:
@@ -105,12 +111,9 @@ class Moments:
         kernel = _solve(factor, self._cross - np.outer(self._sum, target_mean))
         return Linear(kernel, target_mean - (mean + self._origin) @ kernel).scaled(1.0), factor
 
-    def whitening(self, shrinkage: float) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' mean, and the inverse of their covariance after shrinkage as in `lda`."""
-        scatter = self._scatter(self._sum[:, None] / np.sqrt(self.count))
-        inverse = _solve(_factor(scatter, shrinkage / (1 - shrinkage)), np.eye(len(scatter)))
-        mean = self._sum / self.count + self._origin
-        return mean.astype("float32"), inverse * np.float32(self.count / (1 - shrinkage))
+    def mean_and_covariance(self) -> tuple[np.ndarray, np.ndarray]:
+        upper = np.triu(self._scatter(self._sum[:, None] / np.sqrt(self.count))) / self.count
+        return self._sum / self.count + self._origin, (upper + np.triu(upper, 1).T).astype(float)
 
     def _scatter(self, explained: np.ndarray) -> np.ndarray:
         """The Gram matrix less `explained @ explained.T`, as a new upper triangle."""
@@ -126,33 +129,6 @@ def _factor(scatter: np.ndarray, penalty: float, floor: float = 0) -> np.ndarray
 
 def _solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
     return linalg.cho_solve((factor, False), right.astype("float32"), check_finite=False)
-
-
-def fit_scale(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """The factor on `logits` that gives the lowest log loss: one over the temperature.
-
-    Targets are softened as by Platt, so that a small, faultless sample does not ask for certainty.
-
-    Example:
-        >>> logits = np.tile([1.0, 0.0], (1000, 1))
-        >>> labels = np.repeat([0, 1], [750, 250])  # odds of 3 to 1
-        >>> round(float(np.exp(fit_scale(logits, labels))), 1)
-        3.0
-    """
-    logits = logits.astype("float64") - logits.mean(axis=1, keepdims=True)
-    spread = float(logits.std()) or 1.0
-    doubt = 1 / (len(labels) + 2)
-    rivals = logits.copy()
-    rivals[np.arange(len(labels)), labels] = -np.inf
-    target = (1 - doubt) * logits[np.arange(len(labels)), labels] + doubt * rivals.max(axis=1)
-
-    def loss(log_scale: float) -> float:
-        scale = np.exp(log_scale) / spread
-        losses = special.logsumexp(scale * logits, axis=1) - scale * target
-        return float(np.average(losses, weights=weights))
-
-    best = optimize.minimize_scalar(loss, bounds=(-5, 6), method="bounded", options={"xatol": 1e-3})
-    return float(np.exp(best.x) / spread)
 
 
 def fit_ridge(batches: Batches, classes: int, penalty: float) -> Linear:
@@ -177,7 +153,7 @@ def fit_ridge(batches: Batches, classes: int, penalty: float) -> Linear:
         raise ValueError(_NO_ROWS)
     features, labels = sample.arrays()
     head, left_out = moments.ridge_left_out(penalty / moments.count, features, one_hot[labels])
-    return head.scaled(fit_scale(left_out, labels))
+    return _calibrated(head, left_out, labels)
 
 
 def fit_prototypes(batches: Batches, classes: int) -> Linear:
@@ -203,7 +179,12 @@ def fit_prototypes(batches: Batches, classes: int) -> Linear:
     distances = np.square(features).sum(axis=1, keepdims=True) - 2 * head(features)
     # Without a row, the mean of its class of n lies n / (n - 1) times as far from it.
     distances[np.arange(len(labels)), labels] *= (counts / np.maximum(counts - 1, 1))[labels] ** 2
-    return head.scaled(fit_scale(-0.5 * distances, labels))
+    return _calibrated(head, -0.5 * distances, labels)
+
+
+def _calibrated(head: Linear, left_out: np.ndarray, labels: np.ndarray) -> Linear:
+    targets, weights = np.eye(left_out.shape[1])[labels], np.full(len(labels), 1 / len(labels))
+    return head.scaled(*calibrate(left_out, targets, weights=weights))
 
 
 _NO_ROWS = "`batches` must hold at least one example. Received: none"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from keras_onn.readout import Moments, fit_prototypes, fit_ridge, fit_scale
+from keras_onn.estimators.linear import Moments, fit_prototypes, fit_ridge
 
 
 def blobs(rows, width=6, offset=0.0, seed=0):
@@ -60,18 +60,6 @@ def test_lda_gives_the_gaussian_posterior():
 def test_lda_from_one_row_a_class():
     x, labels = blobs(3)
     np.testing.assert_array_equal(streamed(x, labels).lda(0.3)(x).argmax(axis=1), labels)
-
-
-def test_fit_scale_recovers_a_temperature():
-    rng = np.random.default_rng(0)
-    logits = rng.normal(size=(5000, 4))
-    labels = (2.5 * logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    assert fit_scale(logits, labels) == pytest.approx(2.5, rel=0.05)
-
-
-def test_a_faultless_sample_is_not_certain():
-    scale = fit_scale(np.tile([1.0, 0.0], (8, 1)), np.zeros(8, int))
-    assert special.expit(scale) == pytest.approx(9 / 10, abs=0.01)
 
 
 def test_prototypes_pick_the_nearest_mean():

@@ -11,20 +11,24 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from keras_onn.backbones.fingerprint import fingerprint
+from keras_onn.data.checking import unchanged_bytes
 from keras_onn.data.collection import Collection, collect
 from keras_onn.data.images import read_image
 from keras_onn.data.records import Record
 from keras_onn.data.views import cut_view
+from keras_onn.estimators.losses import balancing_weights, surprise
 from keras_onn.files import StrPath
 from keras_onn.geometry import WHOLE
 from keras_onn.inference.engine import KerasEngine
-from keras_onn.inference.metrics import balancing_weights, encode, score, surprise
+from keras_onn.inference.metrics import encode, score
 from keras_onn.layers import LinearUnifier
 from keras_onn.models import ONN
 from keras_onn.parallel import ordered_map, progress
 from keras_onn.training.cluster import Cluster
-from keras_onn.training.features import Features
-from keras_onn.training.loop import Recipe, Task, descend
+from keras_onn.training.paper.loop import Recipe, Task, descend
+from keras_onn.training.store import Store
+from keras_onn.training.view_features import ViewFeatures
 
 __all__ = ["Stages"]
 
@@ -96,8 +100,9 @@ class Stages:
         features = self._features(train + val)
 
         def load(item: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-            vectors = features.read([train[item]])[0]
-            inputs = vectors if model.stops_early else vectors[:, np.array(model.geometry.index)]
+            vectors = features.load([train[item]])
+            is_linear = model.has_linear_head
+            inputs = vectors if is_linear else vectors[:, np.array(model.geometry.index)]
             return inputs, self._targets([train[item]]).repeat(estimates, axis=0)
 
         inputs = keras.Input(model.unifier.input.shape[1:])
@@ -114,7 +119,7 @@ class Stages:
         task = Task(
             "Unification", unifier, len(train), estimates, load, validate, model.multi_label
         )
-        return self._descend(task, replace(recipe or Recipe(), unfrozen=1.0), features.path.name)
+        return self._descend(task, replace(recipe or Recipe(), unfrozen=1.0), features.keys)
 
     def score_backbone(self, split: str = "test", box: Sequence[float] = WHOLE) -> dict[str, Any]:
         """Rows 1 and 2 of the paper's Table 1: the backbone and `head` on the whole image."""
@@ -142,7 +147,7 @@ class Stages:
         geometry = model.geometry
 
         def load(item: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-            image = read_image(train[item].path, geometry.base_size)
+            image = read_image(unchanged_bytes(train[item]), geometry.base_size)
             crops = []
             for box in stacks[int(rng.integers(len(stacks)))]:
                 crop = cut_view(
@@ -159,7 +164,7 @@ class Stages:
         logits = self.head(keras.layers.Reshape((1, -1))(model.backbone(crops)))
         network = keras.Model(crops, logits)
         task = Task(name, network, len(train), len(stacks[0]), load, validate, model.multi_label)
-        return self._descend(task, recipe, (model.backbone.fingerprint(), geometry.sizes, stacks))
+        return self._descend(task, recipe, (fingerprint(model.backbone), geometry.sizes, stacks))
 
     def _descend(self, task: Task, recipe: Recipe, inputs: object) -> list[float]:
         records = [(record.digest, record.labels, record.split) for record in self.data.records]
@@ -174,16 +179,16 @@ class Stages:
         geometry, read = self.model.geometry, KerasEngine(self.model.backbone)
 
         def classify(record: Record) -> np.ndarray:
-            image = read_image(record.path, geometry.base_size)
-            vectors, _ = read([cut_view(image, geometry.crop_size, box) for box in boxes])
+            image = read_image(unchanged_bytes(record), geometry.base_size)
+            (vectors,) = read([cut_view(image, geometry.crop_size, box) for box in boxes])
             return self._activate(self.head(vectors[None]))[0]
 
         rows = self.cluster.map(lambda share: ordered_map(classify, share), records)
         return progress(rows, "Scoring", len(records))
 
-    def _features(self, records: Sequence[Record]) -> Features:
-        features = Features(self.model, self.cache)
-        features.add(records, self.engine, self.cluster)
+    def _features(self, records: Sequence[Record]) -> ViewFeatures:
+        features = ViewFeatures(self.model, Store(self.cache, self.engine, self.cluster))
+        features.store.fill(records, [features])
         return features
 
     def _split(self, name: str) -> list[Record]:

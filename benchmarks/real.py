@@ -1,0 +1,100 @@
+"""The default `train` on every real set, beside its rivals: `python -m benchmarks.real`.
+
+Signs and retina are found under `--large` or `--extra`, whichever holds their photos. A finished
+run in `--out` is not trained again.
+"""
+
+import csv
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+import keras_onn
+from benchmarks.common import make_parser, publish, sample, seconds, timed_run
+from keras_onn.data.records import Record, held_out
+
+SETS = ("signs", "cracks", "pitting", "retina", "grocery")
+FLAGS = {"retina": ("--normal", "not_referable")}
+
+
+def accuracy(recall: dict[str, float], records: Sequence[Record], is_balanced: bool) -> str:
+    """In %, with a 95% interval from each class's Jeffreys posterior. Photos count one by one."""
+    sizes = np.array([sum(record.labels == (name,) for record in records) for name in recall])
+    right = np.round(sizes * list(recall.values()))
+    if not is_balanced:
+        sizes, right = sizes.sum(keepdims=True), right.sum(keepdims=True)
+    draws = stats.beta(right + 0.5, sizes - right + 0.5).rvs((20_000, len(sizes)), random_state=0)
+    value, (low, high) = np.mean(right / sizes), np.percentile(draws.mean(axis=1), [2.5, 97.5])
+    return f"{100 * value:.1f} ({100 * min(low, value):.0f}-{100 * max(high, value):.0f})"
+
+
+def hit_rate(predictor: keras_onn.Predictor, records: Sequence[Record], boxes: Path) -> str:
+    """How often the centre of the top box is on a thing. A photo without a finding is a miss."""
+    things = defaultdict(list)
+    for row in csv.DictReader(boxes.read_text().splitlines()):
+        corners = [int(row[key]) for key in ("x0", "y0", "x1", "y1")]
+        things[(boxes.parent / row["path"]).resolve()].append(np.reshape(corners, (2, 2)))
+    hits = []
+    for record, answer in zip(records, predictor.predict(r.path for r in records), strict=True):
+        findings = keras_onn.search(predictor, record.path, top=1)
+        if findings and answer.label == predictor.model.normal:
+            raise AssertionError(f"{record.path} passed, and yet has a finding.")
+        if true := things.get(Path(record.path).resolve()):
+            centres = [np.reshape(finding.box, (2, 2)).mean(axis=0) for finding in findings]
+            hits.append(any(((a <= c) & (c <= b)).all() for c in centres for a, b in true))
+    return f"{100 * np.mean(hits):.0f}"
+
+
+def fine_tuned(run: keras_onn.Run, python: str) -> dict[str, Any]:
+    result = run.folder.with_name(f"{run.folder.name}-timm.json")
+    if not result.exists():
+        script = Path(__file__).with_name("timm_finetune.py")
+        subprocess.run([python, script, run.folder / "split.json", result], check=True)
+    return json.loads(result.read_bytes())
+
+
+def measure(name: str, data: Path, out: Path, timm_python: str | None) -> dict[str, Any]:
+    run, minutes, megabytes = timed_run(data, out / name, *FLAGS.get(name, ()))
+    test, predictor = held_out(run.records), keras_onn.Predictor(run)
+    (plain, crop, *_), ours = run.metrics["models"], run.metrics["models"][-1]
+    models = {"Plain backbone": plain, "Tuned crop": crop}
+    if timm_python:
+        models["Fine-tune, 448 px"] = rival = fine_tuned(run, timm_python)
+    row = {"Set": name, "Test photos": len(test)}
+    for title, model in (models | {"Ours": ours}).items():
+        row[title] = accuracy(model["recall"], test, is_balanced=name != "grocery")
+    if (boxes := data.with_name("boxes.csv")).exists():
+        row["Hit (%)"] = hit_rate(predictor, test, boxes)
+    paths = [record.path for record in sample(test, 200)]
+    predictor.predict(paths[:4])
+    speed = len(paths) / seconds(lambda: predictor.predict(paths))
+    row |= {"Chosen": ours["name"].removeprefix("Chosen: "), "Passes": ours["passes"]}
+    row |= {"Photos/s": speed, "Minutes": minutes, "GB": megabytes / 1024}
+    return row | ({"Fine-tune's minutes": rival["seconds"] / 60} if timm_python else {})
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("--large", type=Path, help="default: `large` beside --data")
+    parser.add_argument("--extra", type=Path, help="holds signs/ and retina/ with their photos")
+    parser.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
+    parser.add_argument("--timm-python", default=sys.executable, help="one with timm, or ''")
+    args = parser.parse_args(argv)
+    roots = [*filter(None, [args.extra]), args.large or args.data.parent / "large"]
+    rows = []
+    for name in args.sets:
+        manifests = [path for root in roots if (path := root / name / "manifest.csv").exists()]
+        data = args.data if name == "grocery" else manifests[0]
+        rows.append(measure(name, data, args.out, args.timm_python))
+    publish(rows, args.out / "real.md")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,194 @@
+"""Answering for decoded photos: one class for each way in which a model looks at them."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from keras_onn.data.images import Source, decode_image, image_size, read_image, shrink_image
+from keras_onn.data.views import cut_view, fit_input
+from keras_onn.geometry import Size
+from keras_onn.inference.engine import Engine, open_engine
+from keras_onn.inference.looking import Looking, Progress
+from keras_onn.models import ONN, ScanClassifier
+from keras_onn.models.view_evidence import cell_logits, paint
+from keras_onn.runs import Classifier
+from keras_onn.tiling import Axis, Tiling, assemble, level_size
+
+MOST_PHOTOS, MOST_PIXELS = 16, 16_000_000  # In a batch.
+# A JPEG is decoded at no less than this many times a scan's level. Its own shrinking is sharper
+# than ours, and a photo must give the same cells whatever its format.
+HEADROOM = 2
+
+
+class Answers(NamedTuple):
+    probabilities: np.ndarray
+    passes: np.ndarray
+
+
+class Evidence(NamedTuple):
+    """One photo's answer, and the map that gave it.
+
+    Attributes:
+        probabilities: `(classes,)`.
+        cells: `(rows, columns, classes)` logits.
+        extent: The share of the photo's height and width that the map spans, 1 or a little more.
+        views: The boxes of the views that were read, in order; none for a scan.
+    """
+
+    probabilities: np.ndarray
+    cells: np.ndarray
+    extent: tuple[float, float] = (1.0, 1.0)
+    views: Sequence[Sequence[float]] = ()
+
+
+def fixed_input(model: Classifier) -> tuple[int, int, int] | None:
+    """The input shape of a model that must be called whole; `None` if it can go crop by crop."""
+    if isinstance(model, ONN):
+        return (*model.geometry.base_size, 3) if model.is_stacked else None
+    return None if isinstance(model, ScanClassifier) else model.image_shape
+
+
+def input_size(model: Classifier) -> Size:
+    """The size beyond which an image holds nothing for a model that squashes it."""
+    return (fixed_input(model) or model.geometry.base_size)[:2]
+
+
+def open_look(model: Classifier, engine: str) -> "ScanLook | ViewLook | WholeLook":
+    if isinstance(model, ScanClassifier):
+        return ScanLook(model, engine)
+    shape = fixed_input(model)
+    return WholeLook(model, shape) if shape else ViewLook(model, engine)
+
+
+class _SquashingLook:
+    def __init__(self, model: Classifier) -> None:
+        self.model, self._size = model, input_size(model)
+        self.batch_size = int(np.clip(MOST_PIXELS // np.prod(self._size), 1, MOST_PHOTOS))
+
+    def read(self, source: Source) -> Image.Image:
+        return read_image(source, self._size)
+
+
+class WholeLook(_SquashingLook):
+    """Calls a model that has no separate views."""
+
+    def __init__(self, model: Classifier, shape: tuple[int, int, int]) -> None:
+        super().__init__(model)
+        self.shape = shape
+        spec = tf.TensorSpec((None, *shape), "float32")
+        self._call = tf.function(lambda x: model(x), autograph=False).get_concrete_function(spec)
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        return fit_input(image, self.shape)
+
+    def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
+        return self.answer(np.stack([self.pixels(image) for image in images]))
+
+    def answer(self, pixels: np.ndarray) -> Answers:
+        probabilities = self._call(tf.constant(pixels, "float32")).numpy()
+        return Answers(probabilities, np.full(len(pixels), self.model.passes))
+
+    def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
+        raise ValueError("This needs a model that reads views or tiles: not BRP, nor stacked.")
+
+
+class ViewLook(_SquashingLook):
+    """Cuts the views that `Looking` asks for with Pillow, and runs them on an engine."""
+
+    def __init__(self, model: ONN, engine: str = "auto") -> None:
+        super().__init__(model)
+        self.engine = open_engine(model.backbone.with_map(), engine)
+        self._looking = functools.cache(functools.partial(Looking, model))
+
+    def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
+        progress = self._look(images, passes)
+        return Answers(progress.probabilities.numpy(), progress.seen.numpy().sum(1).astype(int))
+
+    def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
+        model = self.model
+        cells = np.zeros((model.passes, *model.backbone.map_shape[:2], model.num_classes), "f4")
+        progress = self._look([image], passes, cells)
+        seen = progress.seen.numpy()[0]
+        views = [model.boxes[view] for view in np.argsort(progress.ranks[0]) if seen[view]]
+        painted = np.asarray(paint(model, tf.constant(cells), seen, model.has_evidence()))
+        return Evidence(progress.probabilities.numpy()[0], painted, views=views)
+
+    def _look(
+        self, images: Sequence[Image.Image], passes: int | None, cells: np.ndarray | None = None
+    ) -> Progress:
+        model, first_maps = self.model, []
+
+        def read(wanted: Any, notes: Any) -> tuple[Any, Any, Any]:
+            photos, views = wanted.numpy().nonzero()
+            features = np.zeros((*wanted.shape, model.backbone.width), "float32")
+            pairs = zip(photos, views, strict=True)
+            size, boxes = model.geometry.crop_size, model.boxes
+            vectors, maps = self.engine([cut_view(images[n], size, boxes[v]) for n, v in pairs])
+            features[photos, views] = vectors
+            if cells is not None:
+                cells[views] = cell_logits(model, vectors, maps)
+            if not first_maps:
+                first_maps.append(tf.constant(maps[: len(images)]))
+            return tf.constant(features), first_maps[0], notes
+
+        return self._looking(passes)(read, len(images))[0]
+
+
+class ScanLook:
+    """Reads all of a photo's tiles on an engine. A scan does not stop early."""
+
+    batch_size = 1  # A photo has tiles enough for every core.
+
+    def __init__(self, model: ScanClassifier, engine: str = "auto") -> None:
+        self.model = model
+        self.engine = open_engine(model.reader.network, engine)
+
+        def answer(cells: Any) -> tuple[Any, Any]:
+            evidence = model.mapper(cells)
+            return model.answer(evidence)[0], evidence[0]
+
+        spec = tf.TensorSpec((1, None, None, model.reader.network.output_shape[-1]))
+        self._answer = tf.function(answer, autograph=False).get_concrete_function(spec)
+
+    def read(self, source: Source) -> Image.Image:
+        height, width = level_size(*image_size(source), self.model.frame)
+        image = decode_image(source, (HEADROOM * height, HEADROOM * width))
+        return shrink_image(image, (height, width))
+
+    def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
+        probabilities = [self.evidence(image).probabilities for image in images]
+        tiles = [self.model.reader.tiling.count(image.height, image.width) for image in images]
+        return Answers(np.stack(probabilities), np.array(tiles))
+
+    def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
+        stride = self.model.reader.stride
+        bands = read_bands(image, self.engine, self.model.reader.tiling, [stride])
+        cells = np.concatenate([band for (band,) in bands])[None]
+        probabilities, evidence = (x.numpy() for x in self._answer(tf.constant(cells)))
+        rows, columns, _ = evidence.shape
+        extent = rows * stride / image.height, columns * stride / image.width
+        return Evidence(probabilities, evidence, extent)
+
+
+def read_bands(
+    image: Image.Image, engine: Engine, tiling: Tiling, strides: Sequence[int]
+) -> Iterator[list[np.ndarray]]:
+    """For each row of tiles, its part of each of the engine's maps, which have `strides`."""
+    pixels, (height, width) = np.asarray(image), tiling.crop
+    axes = [(tiling.axis(image.height, 0, s), tiling.axis(image.width, 1, s)) for s in strides]
+
+    def cut(top: int, left: int) -> np.ndarray:
+        tile = pixels[top : top + height, left : left + width]
+        missing = [(0, height - tile.shape[0]), (0, width - tile.shape[1]), (0, 0)]
+        return tile if tile.shape[:2] == tiling.crop else np.pad(tile, missing, "edge")
+
+    for number, top in enumerate(axes[0][0].starts):
+        outputs, bands = engine([cut(top, left) for left in axes[0][1].starts]), []
+        for maps, (rows, columns) in zip(outputs, axes, strict=True):
+            tile, within = np.divmod(rows.cells, maps.shape[1])
+            bands.append(assemble(maps, Axis([top], within[tile == number]), columns)[0])
+        yield bands

@@ -1,0 +1,131 @@
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from keras_onn.backbones import build_backbone
+from keras_onn.backbones.cells import CELL_BACKBONE, DEPTHS, cell_backbone
+from keras_onn.estimators.whitening import SKETCH
+from keras_onn.files import StrPath
+from keras_onn.geometry import SizeLike, as_size
+from keras_onn.layers import TopCells
+from keras_onn.layers.evidence_map import EvidenceMap
+from keras_onn.layers.read_tiles import ReadTiles
+from keras_onn.layers.resampling import Tensor
+from keras_onn.models.classes import name_classes, place_of_normal
+from keras_onn.tiling import Tiling
+
+
+@keras.saving.register_keras_serializable(package="keras_onn")
+class ScanClassifier(keras.Model):
+    """Finds a small thing anywhere in a large photo, and learns it from image labels alone.
+
+    The backbone reads the photo in tiles, and gives a vector for each cell. A linear head scores
+    the cells, which makes an evidence map. A class's logit is the mean of its strongest cells.
+
+    Input shape: `(batch, height, width, 3)`, any size, pixels in 0..255.
+
+    Output shape: probabilities, `(batch, num_classes)`.
+
+    Args:
+        backbone: A keras.applications name, or a convolutional Keras model; see `build_backbone`.
+            It is copied, up to the last layer that is read.
+        num_classes: The number of classes. It follows from `class_names`, if they are given.
+        weights: The weights of a named backbone; see `build_backbone`.
+        crop_size: A tile's size. By default the given model's input size, or 224.
+        depth: `"middle"` reads the layers of strides 8 and 16, in cells of 16 px. `"last"` reads
+            the last layer, averaged over 160 px, in cells of 32 px.
+        frame: `(height, width)`, of a photo either way up. One that exceeds both sides is shrunk
+            until one fits, and keeps its aspect ratio. By default each is read at its own size.
+        normal: The name of the class that means "nothing found". It has no evidence of its own.
+        multi_label: Whether each class has a sigmoid of its own.
+        class_names: The classes' names. By default their numbers.
+
+    Example:
+
+    >>> model = ScanClassifier("MobileNetV3Small", class_names=["crack", "ok"], weights=None)
+    >>> strip = np.zeros((1, 200, 800, 3), "uint8")
+    >>> model.predict_on_batch(strip).shape, tuple(model.evidence(strip).shape)
+    ((1, 2), (1, 13, 50, 2))
+    """
+
+    def __init__(
+        self,
+        backbone: StrPath | keras.Model = "MobileNetV3Large",
+        num_classes: int | None = None,
+        *,
+        weights: StrPath | None = "pretrained",
+        crop_size: SizeLike | None = None,
+        depth: str = "middle",
+        frame: SizeLike | None = None,
+        normal: str | None = None,
+        multi_label: bool = False,
+        class_names: Sequence[str] | None = None,
+        trainable: bool = True,
+        name: str = "scan_classifier",
+    ) -> None:
+        names = name_classes(num_classes, class_names)
+        if depth not in DEPTHS:
+            raise ValueError(f"`depth` must be one of {tuple(DEPTHS)}. Received: depth={depth!r}")
+        size = None if frame is None else as_size(frame, "frame")
+
+        # Layers.
+        cells: Any = backbone
+        if getattr(cells, "name", None) != CELL_BACKBONE:
+            cells = cell_backbone(build_backbone(backbone, weights, crop_size), [depth])
+        if cells is None:
+            raise ValueError("A scan needs a backbone whose graph shows a feature map.")
+        tiling = Tiling(tuple(cells.input_shape[1:3]))
+        scores = layers.Dense(len(names), name="scores")
+        # Until `train` has seen what is usual, no cell counts as more unusual than another.
+        sketch = layers.Dense(
+            SKETCH, None, True, "zeros", "ones", trainable=False, name="sketch", dtype="float32"
+        )
+        tiles = keras.Input((*tiling.crop, 3))
+        features = cells(tiles)
+        network = keras.Model(tiles, ops.concatenate([scores(features), sketch(features)], -1))
+        stride = DEPTHS[depth].stride(tiling)
+        reader = ReadTiles(network, stride, size, name="tiles")
+        blank = place_of_normal(normal, names, multi_label)
+        mapper = EvidenceMap(len(names), blank, DEPTHS[depth].window, name="evidence")
+        pool = TopCells(name="top_cells")
+        squash = layers.Activation("sigmoid" if multi_label else "softmax", dtype="float32")
+
+        # Graph.
+        images = keras.Input((None, None, 3), name="images")
+        super().__init__(inputs=images, outputs=squash(pool(mapper(reader(images)))), name=name)
+        if not trainable:
+            self.trainable = False
+
+        # Config.
+        self.backbone, self.scores, self.sketch = cells, scores, sketch
+        self.reader, self.mapper, self.pool, self.squash = reader, mapper, pool, squash
+        self.class_names = names
+        self.num_classes = len(names)
+        self.multi_label = multi_label
+        self.normal = normal
+        self.depth = depth
+        self.frame = size
+
+    def evidence(self, images: Tensor) -> Tensor:
+        """Each cell's logits, `(batch, rows, columns, classes)`, counted from the top left."""
+        return self.mapper(self.reader(images))
+
+    def answer(self, evidence: Tensor) -> Tensor:
+        """The probabilities that follow from an evidence map."""
+        return self.squash(self.pool(evidence))
+
+    def has_evidence(self) -> np.ndarray:
+        """For each class, whether it is something to find: every one but `normal`."""
+        return np.array([name != self.normal for name in self.class_names])
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("class_names", "depth", "frame", "normal", "multi_label", "name", "trainable")
+        backbone = keras.saving.serialize_keras_object(self.backbone)
+        return {"backbone": backbone} | {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "ScanClassifier":
+        return cls(**keras.saving.deserialize_keras_object(config, custom_objects))

@@ -1,0 +1,1 @@
+"""The ONN paper's stages, and the gradient descent that they and fine-tuning use."""

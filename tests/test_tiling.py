@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_onn.tiling import Tiling, assemble, level_size
+
+SIDES = st.integers(1, 1500)
+
+
+@given(
+    SIDES, SIDES, st.sampled_from([(224, 224), (75, 75), (32, 64), (8, 8)]), st.sampled_from([1, 2])
+)
+def test_every_cell_comes_from_its_own_place(height, width, crop, divisions):
+    tiling = Tiling(crop)
+    stride = tiling.overlap // divisions
+    rows, columns = tiling.axis(height, 0, stride), tiling.axis(width, 1, stride)
+    within = np.indices(tiling.grid(stride)).transpose(1, 2, 0) * stride
+    corners = np.stack(np.meshgrid(rows.starts, columns.starts, indexing="ij"), -1).reshape(-1, 2)
+    expected = np.stack(np.mgrid[:height:stride, :width:stride], axis=-1)
+    np.testing.assert_array_equal(
+        assemble(corners[:, None, None] + within, rows, columns)[0], expected
+    )
+    assert len(corners) == tiling.count(height, width)
+
+
+def test_inner_cells_never_come_from_a_tiles_edge():
+    assert set(Tiling((224, 224)).axis(1360, 0, 16).cells[1:-1] % 14) == set(range(1, 13))
+
+
+@pytest.mark.parametrize(
+    ("size", "level"),
+    [
+        ((800, 1360), (400, 680)),
+        ((1360, 800), (680, 400)),
+        ((1600, 2720), (400, 680)),  # The same scene from a finer camera.
+        ((800, 4080), (400, 2040)),  # More of the scene.
+        ((300, 500), (300, 500)),
+        ((1, 90_000), (1, 90_000)),
+    ],
+)
+def test_level_sizes(size, level):
+    assert level_size(*size, (400, 680)) == level
