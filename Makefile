@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 JAX_TESTS := tests/layers tests/models tests/backbones
 
-.PHONY: install demo test lint test-jax
+.PHONY: install demo test lint test-jax test-oldest
 
 install: .venv/installed
 
@@ -21,6 +21,13 @@ lint: .venv/test-installed
 # The layers and models again, in an environment that has no TensorFlow.
 test-jax: .venv/jax/installed
 	KERAS_BACKEND=jax .venv/jax/bin/pytest -n 2 --dist loadfile -m "not slow" $(JAX_TESTS)
+
+# Everything again, on the lowest version of each dependency.
+test-oldest: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
+	$(PYTHON) -m venv .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable ".[test]"
+	.venv/oldest/bin/pytest -n 2 --dist loadfile $(TESTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

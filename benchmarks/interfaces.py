@@ -20,6 +20,7 @@ from PIL import Image
 
 import keras_onn
 from benchmarks.common import make_parser, publish, run_command, seconds, splits, trained
+from keras_onn.data.checking import check
 from keras_onn.data.collection import Collection
 from keras_onn.data.records import Record
 from keras_onn.layers import FocalCrop, ZoomPyramid
@@ -80,7 +81,7 @@ def model_jobs(model: keras_onn.ONN, served: Path) -> Callable[..., dict[str, tu
 def waiting_share(photo: Path, out: Path) -> float:
     """The share of a fine-tuning epoch in which the optimiser waits for its next batch."""
     kinds = ["train"] * 96 + ["val"]
-    records = [Record(str(photo), (str(n % 2),), split) for n, split in enumerate(kinds)]
+    records = check([Record(str(photo), (str(n % 2),), s) for n, s in enumerate(kinds)]).records
     model = keras_onn.ONN("MobileNetV3Large", 2, unifier="mean")
     stages = Stages(model, Collection(records, ["0", "1"], False, [], [], {}), out / "waiting")
     asked, given = [], []
@@ -130,6 +131,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name in args.backbones:  # Six views, and no early exit, so that every row does equal work.
         keras.utils.set_random_seed(0)
         model = keras_onn.ONN(name, 10, levels=2, unifier="per_view")
+        model.unifier.logits.bias.assign(np.ones(10))  # Only its speed matters.
         makers[f", {name}"] = model_jobs(model, args.out / "served")
     rows: dict[str, dict[str, object]] = {}
     for suffix, batch, size in itertools.product(makers, args.batches, photos):

@@ -6,6 +6,7 @@ run in `--out` is not trained again.
 
 import csv
 import json
+import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -56,7 +57,9 @@ def fine_tuned(run: keras_onn.Run, python: str) -> dict[str, Any]:
     result = run.folder.with_name(f"{run.folder.name}-timm.json")
     if not result.exists():
         script = Path(__file__).with_name("timm_finetune.py")
-        subprocess.run([python, script, run.folder / "split.json", result], check=True)
+        # PyTorch is twice as fast on a CPU if glibc keeps its large buffers between steps.
+        keep = os.environ | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
+        subprocess.run([python, script, run.folder / "split.json", result], check=True, env=keep)
     return json.loads(result.read_bytes())
 
 

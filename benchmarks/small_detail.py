@@ -1,4 +1,4 @@
-"""Small detail anywhere, on synthetic sets: `python -m benchmarks.small_detail flaws|far_away`."""
+"""Small detail anywhere, on synthetic sets: `python -m benchmarks.small_detail SET`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,39 +6,35 @@ from pathlib import Path
 import numpy as np
 
 import keras_onn
-from benchmarks.common import make_parser, publish, sample, splits, trained
+from benchmarks.common import make_parser, publish, sample, splits, timed_run
+from benchmarks.synthetic import draw_far_away, draw_flaws, draw_strips
 from keras_onn.data.collection import collect
-from keras_onn.data.synthetic import draw_far_away, draw_flaws
-from keras_onn.inference.evaluation import judge
+
+# What draws each set, and its photos and flaws: to train on, and to test on.
+FLAWED = {
+    "flaws": (draw_flaws, (800, 40), (700, 200)),
+    "strips": (draw_strips, (200, 40), (300, 100)),
+}
 
 
-def flaws(out: Path, seed: int) -> None:
-    draw_flaws(out / "flaws/train", seed=seed)
-    draw_flaws(out / "flaws/test", count=700, flawed=2 / 7, seed=seed + 1)
-    run = trained(out / "flaws", out / "flaws-run")
-    rows = [
-        {
-            "Model": model["name"],
-            "Flaws found": 100 * model["recall"]["flawed"],
-            "False alarms": 100 * (1 - model["recall"]["sound"]),
-            "Passes": model["passes"],
-        }
-        for model in run.metrics["models"]
-    ]
-    publish(rows, out / "flaws.md")
+def train(name: str, out: Path) -> keras_onn.Run:
+    run, minutes, megabytes = timed_run(out / name, out / f"{name}-run")
+    rows = []
+    for model in run.metrics["models"]:
+        row = {"Model": model["name"], "Top-1": 100 * model["top1"]}
+        if name in FLAWED:
+            row["Balanced"], sound = 100 * model["balanced"], 100 * model["recall"]["sound"]
+            row |= {"Found": 2 * row["Balanced"] - sound, "False alarms": 100 - sound}
+        rows.append(row | {"Passes": model["passes"]})
+    publish(rows, out / f"{name}.md")
+    print(f"`train` took {minutes:.1f} minutes and {megabytes / 1024:.1f} GB.")
+    return run
 
 
-def far_away(data: Path, out: Path, compared: int, searched: int) -> None:
+def far_away(data: Path, out: Path, searched: int) -> None:
     boxes = draw_far_away(collect(data, out).records, out.resolve() / "far_away")
-    run = trained(out / "far_away", out / "far_away-run")
+    run = train("far_away", out)
     predictor, test = keras_onn.Predictor(run), splits(run)[2]
-    models, some = run.metrics["models"], sample(test, compared)
-    for name, is_full in (("chosen focal points", False), ("full grid", True)):
-        scores = judge(predictor, some, "all" if is_full else None).scores
-        models.append({"name": f"On {len(some)} of them: {name}"} | scores)
-    rows = [{"Model": m["name"], "Top-1": 100 * m["top1"], "Passes": m["passes"]} for m in models]
-    publish(rows, out / "far_away.md")
-
     centred, overlaps = [], []
     for record in sample(test, searched):
         found = np.array(keras_onn.search(predictor, record.path, top=1)[0].box) / 1400
@@ -55,15 +51,16 @@ def far_away(data: Path, out: Path, compared: int, searched: int) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("set", choices=["flaws", "far_away"])
-    parser.add_argument("--compared", type=int, default=600, help="test images on the full grid")
+    parser.add_argument("set", choices=[*FLAWED, "far_away"])
     parser.add_argument("--searched", type=int, default=200, help="test images for `search`")
     parser.add_argument("--seed", type=int, default=0, help="of the flawed parts")
     args = parser.parse_args(argv)
-    if args.set == "flaws":
-        flaws(args.out, args.seed)
-    else:
-        far_away(args.data, args.out, args.compared, args.searched)
+    if args.set not in FLAWED:
+        return far_away(args.data, args.out, args.searched)
+    draw, *counts = FLAWED[args.set]
+    for number, split in enumerate(("train", "test")):
+        draw(args.out / args.set / split, *counts[number], args.seed + number)
+    train(args.set, args.out)
 
 
 if __name__ == "__main__":

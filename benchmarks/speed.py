@@ -187,6 +187,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     plot(rows, args.out / "speed.png")
 
     heavy = ONN(args.heavy, base.num_classes, unifier="per_view")
+    heavy.unifier.logits.bias.assign(np.ones(base.num_classes))  # Only its speed matters.
     blank = Linear(np.zeros((4 * heavy.backbone.width, base.num_classes)), np.zeros(1))
     methods = {PLAIN_WAY: plain_way(heavy, blank), "ours": Predictor(heavy).predict}
     speeds = race(methods, paths[:32], args.rounds)

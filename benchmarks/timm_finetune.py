@@ -46,8 +46,7 @@ def main(split: Path, result: Path) -> None:
     mean, deviation = (255 * torch.tensor(model.pretrained_cfg[key]) for key in ("mean", "std"))
 
     def logits(batch: list[torch.Tensor]) -> torch.Tensor:
-        with torch.autocast("cpu", torch.bfloat16):
-            return model(((torch.stack(batch) - mean) / deviation).permute(0, 3, 1, 2)).float()
+        return model(((torch.stack(batch) - mean) / deviation).permute(0, 3, 1, 2))
 
     train = (~is_test).nonzero()[:, 0]
     epochs = min(EPOCHS, math.ceil(MOST_SHOWN / len(train)))

@@ -37,7 +37,10 @@ def describe(name: str, value: Any) -> str:
 
 
 def render() -> str:
-    parts = ["# API reference\n\nMade from the docstrings by `python docs/make_api.py`.\n"]
+    parts = [
+        "# API reference\n\nMade from the docstrings by `python docs/make_api.py`.\n"
+        "Each example takes `np`, `keras`, `keras_onn` and the name above it as imported.\n"
+    ]
     for name, value in public():
         parts += [f"## `{name}`\n", describe(name, value)]
         for member in vars(value) if inspect.isclass(value) else ():

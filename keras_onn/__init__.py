@@ -1,4 +1,4 @@
-"""Zoom classifiers (ONN) and binary random projections (BRP) for Keras.
+"""Scans, zoom classifiers (ONN) and binary random projections (BRP) for Keras.
 
 Layers and models run on every Keras backend. The rest needs TensorFlow, and loads on first use.
 """
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from keras_onn.serving import export
     from keras_onn.training import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ONN",
     "BRPClassifier",

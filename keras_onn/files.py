@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-__all__ = ["StrPath", "atomic", "write_json"]
+__all__ = ["DRAFT", "StrPath", "atomic", "write_json"]
 
 StrPath = str | os.PathLike[str]
+DRAFT = ".draft-" + "[0-9a-f]" * 32 + "*"  # What a kill inside `atomic` leaves behind.
 
 
 @contextmanager

@@ -12,12 +12,14 @@ Size = tuple[int, int]  # height, width
 SizeLike = int | Sequence[int]
 Point = tuple[float, float]  # x, y in [0, 1]
 Box = tuple[float, float, float, float]  # left, top, right, bottom in [0, 1]
+ValueRange = tuple[float, float]  # The samples of a deep image that are black and white.
 FocalPoints = Sequence[Sequence[float]] | str | None
 
 PAPER_FOCAL_POINTS = ((0.5, 0.5), (0.25, 0.25), (0.25, 0.75), (0.75, 0.25), (0.75, 0.75))
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
 GRID_OVERLAP = 0.2  # Neighbouring grid windows share at least this much of their side.
-MAX_LEVEL_SIDE = 16_384
+FULL_RANGE: ValueRange = (0.0, 65536.0)
+MAX_LEVELS, MAX_LEVEL_SIDE = 256, 16_384
 
 
 class View(NamedTuple):
@@ -63,8 +65,10 @@ def level_sizes(
     [224, 377, 634, 1068]
     """
     crop = as_size(crop_size, "crop_size")
-    if not isinstance(levels, Integral) or levels < 1:
-        raise ValueError(f"`levels` must be a positive integer. Received: levels={levels}")
+    if not isinstance(levels, Integral) or not 1 <= levels <= MAX_LEVELS:
+        raise ValueError(
+            f"`levels` must be a positive integer, at most {MAX_LEVELS}. Received: levels={levels}"
+        )
     if zoom is not None and base_size is not None:
         raise ValueError(
             f"Give `zoom` or `base_size`, not both. Received: zoom={zoom}, base_size={base_size}"

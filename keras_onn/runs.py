@@ -12,12 +12,14 @@ import filelock
 import keras
 
 from keras_onn.data.records import Record
-from keras_onn.files import StrPath, atomic, write_json
+from keras_onn.files import DRAFT, StrPath, atomic, write_json
 from keras_onn.models import ONN, BRPClassifier, ScanClassifier
 
-__all__ = ["FORMAT_VERSION", "Classifier", "Run", "load_classifier"]
+__all__ = ["FORMAT_VERSION", "Classifier", "Run", "load_classifier", "load_trained"]
 
 FORMAT_VERSION = 2
+MARKER = "keras_onn's work in progress. Safe to delete.\n"
+FILES = ("model.keras", "report.html", "split.json", "metrics.json", "settings.json")
 Classifier = ONN | ScanClassifier | BRPClassifier
 
 
@@ -38,7 +40,8 @@ class Run:
     @property
     def is_finished(self) -> bool:
         settings = self.folder / "settings.json"
-        return settings.is_file() and b'"format_version"' in settings.read_bytes()
+        text = settings.read_bytes() if settings.is_file() else b""
+        return b'"format_version"' in text and b'"preset"' in text
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -81,7 +84,8 @@ class Run:
         self._check_free(overwrite)
         is_new = not self.folder.exists()
         self.cache.mkdir(parents=True, exist_ok=True)
-        (self.cache / "README.txt").write_text("keras_onn's work in progress. Safe to delete.\n")
+        if not self._is_started():
+            (self.cache / "README.txt").write_text(MARKER)
         lock = filelock.FileLock(self.cache / "lock")
         try:
             lock.acquire(blocking=False)
@@ -89,7 +93,7 @@ class Run:
             raise OSError(f"Another training is writing to {self.folder}.") from None
         try:
             self._check_free(overwrite)
-            for leftover in [*self.folder.glob(".draft-*"), *self.cache.glob(".draft-*")]:
+            for leftover in [*self.cache.glob(DRAFT), *self.cache.glob(f"finished/{DRAFT}")]:
                 leftover.unlink()
             yield
         finally:
@@ -117,11 +121,12 @@ class Run:
         write_json(staged / "metrics.json", metrics)
         write_json(staged / "settings.json", {"format_version": FORMAT_VERSION, **settings})
         (self.folder / "settings.json").unlink(missing_ok=True)
-        for name in ("model.keras", "report.html", "split.json", "metrics.json", "settings.json"):
+        for name in FILES:
             (staged / name).replace(self.folder / name)
 
     def _is_started(self) -> bool:
-        return (self.cache / "README.txt").exists()
+        marker = self.cache / "README.txt"
+        return marker.is_file() and marker.read_text(errors="replace") == MARKER
 
     def _check_free(self, overwrite: bool) -> None:
         if self.is_finished:
@@ -133,6 +138,10 @@ class Run:
             not self._is_started() and any(map(_holds_something, self.folder.glob("[!.]*")))
         ):
             raise FileExistsError(f"{self.folder} holds other files. Choose a new or empty folder.")
+        # Without settings, these are ours only if a kill came while they were being put in place.
+        elif not (overwrite or (self.cache / "finished/settings.json").exists()):
+            for path in filter(Path.exists, (self.folder / name for name in FILES)):
+                raise FileExistsError(f"{path} is not from a run. Move it, or use --overwrite.")
 
     def _read(self, name: str) -> Any:
         try:
@@ -159,6 +168,17 @@ def load_classifier(source: StrPath | Run | Classifier) -> Classifier:
         raise ValueError(f"{source} is damaged, or needs code to load: {cause}") from error
     if not isinstance(model, Classifier):
         raise ValueError(f"{source} holds a {type(model).__name__}, not a keras_onn classifier.")
+    return model
+
+
+def load_trained(source: StrPath | Run | Classifier) -> Classifier:
+    """`load_classifier`, for a model whose answers will be believed."""
+    model = load_classifier(source)
+    if not model.is_trained:
+        raise ValueError(
+            "This model's head was never trained, so its answers would be random. Train it with "
+            "`fit`, or use `keras_onn.train`."
+        )
     return model
 
 

@@ -86,7 +86,7 @@ def search(
     **options: Any,
 ) -> int:
     from keras_onn.data.folders import find_images
-    from keras_onn.data.images import UnreadableImage, image_size, read_image
+    from keras_onn.data.images import UnreadableImage, image_size, pixels_in, read_image
     from keras_onn.inference.search import find
     from keras_onn.report.pictures import draw_evidence
 
@@ -99,13 +99,15 @@ def search(
             evidence = predictor.examine(path)
             findings = find(predictor.model, evidence, image_size(path), **options)
             if out:
-                picture = draw_evidence(predictor.model, read_image(path), evidence, findings)
-                save_picture(picture, pictures[path])
+                photo = read_image(path, None, predictor.model.value_range)
+                save_picture(
+                    draw_evidence(predictor.model, photo, evidence, findings), pictures[path]
+                )
         except UnreadableImage as error:
             return error
         return findings
 
-    for path, findings in zip(files, ordered_map(examine, files), strict=True):
+    for path, findings in zip(files, ordered_map(examine, files, pixels_in), strict=True):
         prefix = "" if is_one else f"{path}\t"
         if isinstance(findings, UnreadableImage):
             if is_one:

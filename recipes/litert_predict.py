@@ -18,11 +18,20 @@ class Classifier:
         self.labels = json.loads((folder / "labels.json").read_bytes())
         self.model = Interpreter(str(folder / "model.tflite"))
         self.model.allocate_tensors()
+        stated = folder / "value_range.json"
+        self.black, self.white = json.loads(stated.read_bytes()) if stated.exists() else (0, 65536)
+
+    def read(self, path: Path) -> Image.Image:
+        photo = ImageOps.exif_transpose(Image.open(path))
+        if photo.mode.startswith(("I", "F")):  # Grey, with more than 8 bits.
+            grey = (np.asarray(photo, "float32") - self.black) * 256 / (self.white - self.black)
+            photo = Image.fromarray(grey.clip(0, 255).astype("uint8"))
+        return photo.convert("RGB")
 
     def __call__(self, path: Path) -> tuple[np.ndarray, int, list[int]]:
         """The probabilities, the passes that they took, and the strongest box in the photo."""
         (image,) = self.model.get_input_details()
-        photo = original = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+        photo = original = self.read(path)
         _, height, width, _ = image["shape_signature"]
         if height < 0:  # A scan takes a photo as it is.
             self.model.resize_tensor_input(image["index"], [1, photo.height, photo.width, 3])

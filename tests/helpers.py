@@ -15,6 +15,18 @@ def tiny_backbone(size=32, dropout=0.0):
     return keras.Model(inputs, layers.GlobalAveragePooling2D()(x))
 
 
+def tiny_classifier(outputs, activation):
+    base = tiny_backbone()
+    return keras.Model(base.input, layers.Dense(outputs, activation)(base.output))
+
+
+def nudged(model):
+    """As if it had been trained a little."""
+    for weight in model._head_weights():
+        weight.assign(weight * 1.01)
+    return model
+
+
 def train(data, out, **options):
     import keras_onn
 

@@ -1,6 +1,5 @@
 import doctest
 import gzip
-import inspect
 import re
 import shutil
 import struct
@@ -9,11 +8,10 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import keras_onn
 from docs import make_api
-from tests.helpers import random_images, tiny_backbone
+from tests.helpers import random_images
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,8 +28,8 @@ def workspace(photos, run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("name", "value"), list(make_api.public()))
 def test_every_public_name_has_an_example_that_runs(name, value, workspace):
-    names = vars(inspect.getmodule(value)) | vars(keras_onn.layers)
-    names |= {"np": np, "keras": keras, "keras_onn": keras_onn}
+    # As the reference says, its examples take only these imports for granted.
+    names = {"np": np, "keras": keras, "keras_onn": keras_onn, name.rpartition(".")[2]: value}
     runner = doctest.DocTestRunner()
     for example in doctest.DocTestFinder().find(value, name, globs=names):
         runner.run(example)
@@ -50,10 +48,7 @@ def test_the_manuals_code_runs_and_its_links_hold(page, workspace):
         labels = struct.pack(">2I", 2049, 20) + bytes(range(10)) * 2
         Path(f"mnist/{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
         Path(f"mnist/{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
-    names = {"keras_onn": keras_onn, "add_noise": keras_onn.data.add_noise}
-    names["dataset"] = tf.data.Dataset.from_tensors((random_images(8, 8, 1), 0))
-    names["model"] = keras_onn.ONN(tiny_backbone(), 3, levels=2, unifier="mean")
-    names["model"].compile("adam", "sparse_categorical_crossentropy")
+    names = {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block, names)
 

@@ -6,19 +6,30 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 
 import keras_onn
 from keras_onn.runs import FORMAT_VERSION
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_stored_files_open(version):
+def test_stored_files_open(version, tmp_path):
     folder = Path(__file__).parent / "stored" / str(version)
     image = (np.arange(1200) * 37 % 251).reshape(1, 20, 20, 3).astype("float32")
-    for name, expected in json.loads((folder / "expected.json").read_text()).items():
+    stored = json.loads((folder / "expected.json").read_text())
+    for name, expected in stored.items():
         np.testing.assert_allclose(
             keras.saving.load_model(folder / name)(image)[0], expected, atol=1e-3
         )
     run = keras_onn.Run(folder / "run")
-    assert keras_onn.Predictor(run).class_names == ["checked", "ribbed", "striped"]
-    assert len(run.records) == 15 and run.metrics["split"] == "test"
+    names, records = {1: (["checked", "ribbed", "striped"], 15), 2: (["bars", "dots", "ok"], 27)}[
+        version
+    ]
+    predictor = keras_onn.Predictor(run)
+    assert predictor.class_names == names
+    assert len(run.records) == records and run.metrics["split"] == "test"
+    Image.fromarray(image[0].astype("uint8")).save(tmp_path / "photo.png")
+    (answer,) = predictor.predict(tmp_path / "photo.png", "all")
+    np.testing.assert_allclose(
+        list(answer.probabilities.values()), stored["run/model.keras"], atol=0.02
+    )

@@ -4,7 +4,6 @@ import difflib
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import keras
 from keras import layers, ops
@@ -12,6 +11,7 @@ from keras import layers, ops
 from keras_onn.backbones import timm
 from keras_onn.backbones.backbone import Backbone
 from keras_onn.backbones.graph import Tensor, copied, rewire
+from keras_onn.backbones.own_head import cut_head
 from keras_onn.files import StrPath
 from keras_onn.geometry import Size, SizeLike, as_size
 
@@ -28,7 +28,8 @@ def build_backbone(
 
     Args:
         source: A keras.applications name, in any letter case. Or a Keras model, or its `.keras`
-            file, that takes 0..255 pixels: it is copied, less a final softmax or sigmoid layer.
+            file, that takes 0..255 pixels: it is copied, less a final layer of logits or
+            probabilities.
         weights: For a name: `"pretrained"` (our pinned timm weights where there are any, else
             Keras's), `"imagenet"` (Keras's), `"timm/NAME"` on Hugging Face, a timm `.safetensors`
             file, a Keras weights file, or `None` for random weights.
@@ -48,19 +49,25 @@ def build_backbone(
     if isinstance(source, Backbone) and size in (None, source.crop_size) and not feature_layer:
         return source
     if isinstance(source, keras.Model):
-        model = _copy(source, size)
+        model = _copy(source, size, feature_layer)
     elif is_own:
-        model = _copy(keras.saving.load_model(Path(source).absolute(), compile=False), size)
+        model = _copy(
+            keras.saving.load_model(Path(source).absolute(), compile=False), size, feature_layer
+        )
     else:
         with_top = feature_layer in ("fc1", "fc2")  # VGG's hidden layers belong to its top.
         model = _application(application_name(str(source)), weights, size or (224, 224), with_top)
 
-    features = model.get_layer(feature_layer).output if feature_layer else _last_hidden(model)
+    features, head = (
+        (model.get_layer(feature_layer).output, None) if feature_layer else cut_head(model)
+    )
     if len(features.shape) == 4:
         features = layers.GlobalAveragePooling2D(name="view_features")(features)
     if len(features.shape) != 2:
         raise ValueError(f"A backbone must give a vector or a feature map, not {features.shape}.")
-    return Backbone(model.inputs[0], features, name="backbone")
+    backbone = Backbone(model.inputs[0], features, name="backbone")
+    backbone.take_own_head(head if is_own else None)
+    return backbone
 
 
 def application_name(name: str) -> str:
@@ -108,13 +115,13 @@ def _preprocess(name: str, pixels: Tensor) -> Tensor:
     if name.startswith(("MobileNetV3", "EfficientNet", "ConvNeXt")):
         return pixels  # These do it themselves.
     if name.startswith("DenseNet"):
-        return timm.standardize(pixels)
+        return timm.Config().standardize(pixels)
     if re.fullmatch(r"(VGG|ResNet)\d+", name):
         return layers.Rescaling(1.0, [-103.939, -116.779, -123.68])(ops.flip(pixels, axis=-1))
     return layers.Rescaling(1 / 127.5, -1.0)(pixels)
 
 
-def _copy(model: keras.Model, size: Size | None) -> keras.Model:
+def _copy(model: keras.Model, size: Size | None, named_layer: str | None) -> keras.Model:
     """A copy, so that freezing or training ours leaves the user's model as it was."""
     shape = getattr(model, "input_shape", (None, None, None, 3))
     own = tuple(shape[1:3])
@@ -131,19 +138,5 @@ def _copy(model: keras.Model, size: Size | None) -> keras.Model:
         copy = keras.Model(inputs, keras.models.clone_model(model)(inputs))
     if model.built:
         copy.set_weights(model.get_weights())
-    return copy
-
-
-def _last_hidden(model: keras.Model) -> Tensor:
-    """The model's output or, if that is a classifier's, what the classifier reads."""
-
-    def classifies(layer: Any) -> bool:
-        ends = (keras.activations.softmax, keras.activations.sigmoid)
-        return isinstance(layer, layers.Softmax) or getattr(layer, "activation", None) in ends
-
-    *others, last = model.layers
-    if not others or not classifies(last):
-        return model.outputs[0]
-    if not last.weights and isinstance(others[-1], layers.Dense):
-        last = others[-1]
-    return last.input
+    # Opened up, so that a head or a feature map within a nested model can be reached.
+    return copy if named_layer else rewire(keras.Model(copy.inputs[0], copy.outputs[0]))

@@ -1,6 +1,9 @@
 """timm's weights from Hugging Face, converted into the keras.applications architectures."""
 
+import hashlib
+import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +20,11 @@ class Checkpoint(NamedTuple):
     repo: str
     revision: str
     licence: str
+    sha256: str  # Its first digits, by which a copy of the file is known.
+
+    @property
+    def architecture(self) -> str:
+        return self.repo.removeprefix("timm/").partition(".")[0]
 
 
 CHECKPOINTS = {
@@ -24,31 +32,83 @@ CHECKPOINTS = {
         "timm/mobilenetv3_small_100.lamb_in1k",
         "76b303ec28c466e9df37f4745dfb7aef20ab87ae",
         "Apache-2.0",
+        "46d2c063b18125884c48937afa4c49e1",
     ),
     "MobileNetV3Large": Checkpoint(
         "timm/mobilenetv3_large_100.ra_in1k",
         "96f46a1c52932f27492dff66c72378eb99b443a7",
         "Apache-2.0",
+        "f425af34cc1cead2b5d6211f789a1f30",
     ),
     "EfficientNetB0": Checkpoint(
-        "timm/efficientnet_b0.ra_in1k", "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a", "Apache-2.0"
+        "timm/efficientnet_b0.ra_in1k",
+        "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
+        "Apache-2.0",
+        "d569899762ea9b1384ee07f4af64805c",
     ),
     "ResNet50": Checkpoint(
-        "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", "Apache-2.0"
+        "timm/resnet50.a1_in1k",
+        "767268603ca0cb0bfe326fa87277f19c419566ef",
+        "Apache-2.0",
+        "773525d5821de224f8f30c33377b7a79",
     ),
     "VGG16": Checkpoint(
-        "timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", "BSD-3-Clause"
+        "timm/vgg16.tv_in1k",
+        "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+        "BSD-3-Clause",
+        "57b026918159a6bf9faf8405c3a55190",
     ),
     "ConvNeXtTiny": Checkpoint(
-        "timm/convnext_tiny.fb_in22k", "342f2588bb2ea79d793d0712c9be16ec6ae0149a", "Apache-2.0"
+        "timm/convnext_tiny.fb_in22k",
+        "342f2588bb2ea79d793d0712c9be16ec6ae0149a",
+        "Apache-2.0",
+        "2b40f8d53b566a8c08c0c75f93ff5ac6",
     ),
 }
 
 
-def standardize(pixels: Tensor) -> Tensor:
-    """Subtracts ImageNet's mean from 0..255 pixels, and divides by its deviation."""
-    mean, deviation = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-    return layers.Rescaling((1 / 255 / deviation).tolist(), (-mean / deviation).tolist())(pixels)
+class Config(NamedTuple):
+    """What a checkpoint's tensors do not show."""
+
+    mean: Sequence[float] = (0.485, 0.456, 0.406)
+    deviation: Sequence[float] = (0.229, 0.224, 0.225)
+    is_from_tensorflow: bool = False  # Then it pads and normalises as Keras's own does.
+
+    def standardize(self, pixels: Tensor) -> Tensor:
+        """Subtracts the mean from 0..255 pixels, and divides by the deviation."""
+        mean, deviation = np.array(self.mean), np.array(self.deviation)
+        return layers.Rescaling((1 / 255 / deviation).tolist(), (-mean / deviation).tolist())(
+            pixels
+        )
+
+
+def read_config(source: str, name: str) -> Config:
+    """Refuses a checkpoint of another architecture, which may well have the same shapes."""
+    pinned = CHECKPOINTS[name]
+    if source == pinned.repo:
+        return Config()
+    if source.endswith(".safetensors"):
+        path = Path(source).with_name("config.json")
+        with Path(source).open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest().startswith(pinned.sha256):
+                return Config()
+        if not path.is_file():
+            raise ValueError(f"{source} needs timm's config.json beside it, to say what it holds.")
+    else:
+        path = Path(fetch(source, "config.json"))
+    try:
+        config = json.loads(path.read_bytes())
+        architecture, stated = config["architecture"], config["pretrained_cfg"]
+        found = Config(stated["mean"], stated["std"], architecture.startswith("tf_"))
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not timm's config.json: {error!r}") from error
+    changes = config.get("model_args") or config.get("global_pool", "avg") != "avg"
+    if architecture.removeprefix("tf_") != pinned.architecture or changes:
+        raise ValueError(
+            f"{source} does not hold timm weights for {name}, which is {pinned.architecture}: it "
+            f"is {'a changed ' * bool(changes)}{architecture}."
+        )
+    return found
 
 
 def download_error(what: str, cause: Exception) -> OSError:
@@ -58,20 +118,20 @@ def download_error(what: str, cause: Exception) -> OSError:
     )
 
 
-def fetch(source: str) -> str:
+def fetch(source: str, filename: str = "model.safetensors") -> str:
     """A local file for `source`. A cached download is used without contacting anyone."""
     if source.endswith(".safetensors"):
         return source
     import huggingface_hub  # Slow to import, and only needed here.
 
     revision = next((c.revision for c in CHECKPOINTS.values() if c.repo == source), None)
-    cached = huggingface_hub.try_to_load_from_cache(source, "model.safetensors", revision=revision)
+    cached = huggingface_hub.try_to_load_from_cache(source, filename, revision=revision)
     if isinstance(cached, str):
         return cached
     try:
-        return huggingface_hub.hf_hub_download(source, "model.safetensors", revision=revision)
+        return huggingface_hub.hf_hub_download(source, filename, revision=revision)
     except Exception as error:  # The client's errors share no base class.
-        url = huggingface_hub.hf_hub_url(source, "model.safetensors", revision=revision)
+        url = huggingface_hub.hf_hub_url(source, filename, revision=revision)
         raise download_error(url, error) from error
 
 
@@ -119,6 +179,7 @@ def convert(model: keras.Model, name: str, source: str) -> keras.Model:
     if name not in CHECKPOINTS:
         raise ValueError(f"timm weights convert for {', '.join(CHECKPOINTS)}, but not for {name}.")
     modules = _Modules(source, name)
+    config = read_config(source, name)
 
     def call(layer: Any, x: Tensor) -> Tensor | None:
         if isinstance(layer, layers.Rescaling | layers.Normalization | layers.ZeroPadding2D):
@@ -130,7 +191,7 @@ def convert(model: keras.Model, name: str, source: str) -> keras.Model:
         channels = x.shape[-1]
         if isinstance(layer, layers.BatchNormalization):
             found = modules.take(layer, "running_mean", channels, channels)
-            layer = altered(layer, epsilon=1e-5)
+            layer = altered(layer, epsilon=1e-3 if config.is_from_tensorflow else 1e-5)
             values = [found[part] for part in ("weight", "bias", "running_mean", "running_var")]
         elif isinstance(layer, layers.LayerNormalization):
             found = modules.take(layer, "weight", channels, channels)
@@ -143,17 +204,17 @@ def convert(model: keras.Model, name: str, source: str) -> keras.Model:
                 [modules.take(layer, "gamma", channels, channels)["gamma"]],
             )
         else:
-            return _linear(layer, x, modules)
+            return _linear(layer, x, modules, config)
         x = layer(x)
         layer.set_weights(values)
         return x
 
-    converted = rewire(model, call, standardize)
+    converted = rewire(model, call, config.standardize)
     modules.check_used()
     return converted
 
 
-def _linear(layer: keras.Layer, x: Tensor, modules: _Modules) -> Tensor:
+def _linear(layer: keras.Layer, x: Tensor, modules: _Modules, config: Config) -> Tensor:
     """A convolution or a dense layer."""
     shape = tuple(layer.kernel.shape)
     outputs = shape[-2] if isinstance(layer, layers.DepthwiseConv2D) else shape[-1]
@@ -164,9 +225,12 @@ def _linear(layer: keras.Layer, x: Tensor, modules: _Modules) -> Tensor:
         moved = re.fullmatch(r"conv[345]_block1_([12])_conv", layer.name)
         stride = int(moved[1]) if moved else layer.strides[0]
         pads = stride == 2 and shape[0] in (3, 5, 7)
-        if pads:  # PyTorch pads both sides alike.
-            x = layers.ZeroPadding2D(shape[0] // 2)(x)
-        changes |= {"strides": stride, "padding": "valid" if pads else layer.padding}
+        padding = layer.padding
+        if pads and config.is_from_tensorflow:
+            padding = "same"
+        elif pads:  # PyTorch pads both sides alike.
+            x, padding = layers.ZeroPadding2D(shape[0] // 2)(x), "valid"
+        changes |= {"strides": stride, "padding": padding}
     if getattr(layer, "groups", 1) > 1:  # The same sums, many times faster on a CPU.
         layer = layers.DepthwiseConv2D(shape[:2], name=layer.name)
     layer = altered(layer, **changes)

@@ -5,20 +5,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_onn.data.images import UnreadableImage, image_size, read_image
+from keras_onn.data.depth import Samples
+from keras_onn.data.images import UnreadableImage, image_size, inspect_image
 from keras_onn.data.records import Record
-from keras_onn.geometry import Size
+from keras_onn.geometry import Size, ValueRange
 from keras_onn.parallel import ordered_map, progress
 
 __all__ = ["ChangedPhoto", "Checked", "check", "digest", "unchanged_bytes"]
 
 
 class Checked(NamedTuple):
-    """The readable records, the others with their causes, and the sizes by digest."""
+    """The readable records, the others with their causes, and by digest what they hold."""
 
     records: list[Record]
     failures: list[tuple[Record, str]]
     sizes: dict[str, Size]
+    samples: dict[str, Samples]  # Of those with more than 8 bits.
+
+    def within(self, value_range: ValueRange | None) -> "Checked":
+        """With the records that `value_range` would not show among the failures."""
+        causes = {key: samples.misfit(value_range) for key, samples in self.samples.items()}
+        misfits = [(r, cause) for r in self.records if (cause := causes.get(r.digest))]
+        records = [record for record in self.records if not causes.get(record.digest)]
+        return self._replace(records=records, failures=self.failures + misfits)
 
 
 class ChangedPhoto(ValueError):
@@ -43,25 +52,25 @@ def unchanged_bytes(record: Record) -> bytes:
 
 def check(records: list[Record]) -> Checked:
     """Decodes and hashes each record's file."""
-    readable, failures, sizes = [], [], {}
+    checked = Checked([], [], {}, {})
     outcomes = progress(ordered_map(_inspect, records), "Checking images", len(records))
     for record, outcome in zip(records, outcomes, strict=True):
         if isinstance(outcome, str):
-            failures.append((record, outcome))
-        else:
-            readable.append(replace(record, digest=outcome[0]))
-            sizes[outcome[0]] = outcome[1]
-    return Checked(readable, failures, sizes)
+            checked.failures.append((record, outcome))
+            continue
+        key, checked.sizes[key], samples = outcome
+        checked.records.append(replace(record, digest=key))
+        checked.samples.update({key: samples} if samples else {})
+    return checked
 
 
-def _inspect(record: Record) -> tuple[str, Size] | str:
-    """A file's digest and size, or why it cannot be read."""
+def _inspect(record: Record) -> tuple[str, Size, Samples | None] | str:
+    """A file's digest, size and deep samples, or why it cannot be read."""
     try:
-        height, width = image_size(record.path)  # First, as this applies the limit on bytes.
+        image_size(record.path)  # First, as this applies the limit on bytes.
         data = Path(record.path).read_bytes()
-        # An eighth of the size is a JPEG's cheapest decoding, and still reads the whole file.
-        small = data.startswith(b"\xff\xd8") and min(height, width) >= 8
-        read_image(data, (height // 8, width // 8) if small else None)
+        return digest(data), image_size(data), inspect_image(data)
     except UnreadableImage as error:
         return error.reason
-    return digest(data), (height, width)
+    except OSError as error:  # It went away just now.
+        return str(error.strerror).lower()

@@ -2,20 +2,21 @@
 
 import os
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from keras_onn.data.checking import Checked, check
+from keras_onn.data.depth import find_range
 from keras_onn.data.folders import read_folder
-from keras_onn.data.listing import Listing, count, some, split_named
+from keras_onn.data.listing import Listing, count, one_spelling, some, split_named
 from keras_onn.data.manifest import read_manifest
 from keras_onn.data.records import SPLITS, Record
 from keras_onn.data.splitting import hold_out
 from keras_onn.data.spooling import spool_streams
 from keras_onn.data.streams import dataset_streams
-from keras_onn.geometry import Size
+from keras_onn.geometry import FULL_RANGE, Size, ValueRange
 
 __all__ = ["Collection", "collect"]
 
@@ -34,6 +35,8 @@ class Collection:
         notes: Sentences about anything else that the user should know.
         sizes: Each image's upright height and width, by its digest.
         has_own_validation: Whether the source brought the `val` split.
+        value_range: What is black and white in files of more than 8 bits, if there are any.
+        seed: Of the validation split that we make.
     """
 
     records: list[Record]
@@ -43,6 +46,8 @@ class Collection:
     notes: list[str]
     sizes: dict[str, Size]
     has_own_validation: bool = False
+    value_range: ValueRange | None = None
+    seed: int = 0
 
     @property
     def base_side(self) -> int:
@@ -55,6 +60,14 @@ class Collection:
             replace(r, split="train") if is_folded and r.split == "val" else r for r in self.records
         ]
 
+    def with_records(self, records: list[Record]) -> "Collection":
+        """With other records, and our own validation split drawn again to suit them."""
+        other = replace(self, records=records)
+        if self.has_own_validation:
+            return other
+        divided = _with_validation(other.as_given(is_folded=True), self.seed, "the data")
+        return replace(other, records=divided)
+
     def split(self, name: str) -> list[Record]:
         """Returns the records of `train`, `val` or `test`; there may be none."""
         split = split_named(name)
@@ -63,7 +76,15 @@ class Collection:
         return [record for record in self.records if record.split == split]
 
 
-def collect(source: Any, spool: Path, *, seed: int = 0, for_training: bool = True) -> Collection:
+def collect(
+    source: Any,
+    spool: Path,
+    *,
+    seed: int = 0,
+    for_training: bool = True,
+    value_range: ValueRange | None = None,
+    class_names: Sequence[str] = (),
+) -> Collection:
     """Lists a source's images, checks each, and settles the splits.
 
     Args:
@@ -73,6 +94,7 @@ def collect(source: Any, spool: Path, *, seed: int = 0, for_training: bool = Tru
         seed: Seeds the validation split, which is made if the source has none.
         for_training: If false, only the data to evaluate on is returned: the test split, or else
             the validation split, or else everything, marked `test`.
+        value_range, class_names: For evaluation, the model's.
 
     Raises:
         ValueError: If the source is malformed, or too little of it is usable.
@@ -81,18 +103,28 @@ def collect(source: Any, spool: Path, *, seed: int = 0, for_training: bool = Tru
     records, notes = _list(source, spool, for_training)
     if not records:
         raise ValueError(" ".join([f"There are no labelled images in {name}.", *notes]))
+    records = one_spelling(records, class_names, notes)
     multi_label = any(len(record.labels) != 1 for record in records)
     checked = check(_for_training(records, name) if for_training else _for_evaluation(records))
+    if for_training:
+        value_range = _value_range(checked, name, notes)
+    checked = checked.within(value_range)
     _refuse_if_misleading(checked, name, for_training)
     records, has_own = checked.records, True
     if for_training:
         records = _drop_unseen_classes(records, multi_label, notes)
         notes += _overlaps(records)
-        if not (has_own := any(record.split == "val" for record in records)):
+        kinds = {record.labels for record in records if record.split == "val"}
+        if len(kinds) == 1:  # A model that always gave that answer would look perfect.
+            notes.append("The val split shows one class only, so it joins the training images.")
+            records = [replace(r, split="train") if r.split == "val" else r for r in records]
+        if not (has_own := len(kinds) > 1):
             records = _with_validation(records, seed, name)
     skipped = [(record.path, reason) for record, reason in checked.failures]
     classes = sorted(_classes(records))
-    return Collection(records, classes, multi_label, skipped, notes, checked.sizes, has_own)
+    return Collection(
+        records, classes, multi_label, skipped, notes, checked.sizes, has_own, value_range, seed
+    )
 
 
 def _list(source: Any, spool: Path, for_training: bool) -> Listing:
@@ -129,6 +161,21 @@ def _for_evaluation(records: list[Record]) -> list[Record]:
         if chosen := [record for record in records if record.split == split]:
             return chosen
     return [replace(record, split="test") for record in records]
+
+
+def _value_range(checked: Checked, name: str, notes: list[str]) -> ValueRange | None:
+    deep = [record for record in checked.records if record.digest in checked.samples]
+    deep = [record for record in deep if record.split != "test"] or deep
+    kinds = {checked.samples[record.digest].is_16_bit: record.path for record in deep}
+    if len(kinds) > 1:
+        raise ValueError(
+            f"{name} mixes 16-bit images, such as {kinds[True]}, with signed or 32-bit ones, such "
+            f"as {kinds[False]}. They share no range, so save them all in one way."
+        )
+    found = find_range([checked.samples[record.digest] for record in deep])
+    if found not in (None, FULL_RANGE):
+        notes.append("In files of more than 8 bits, {:g} is black and {:g} white.".format(*found))
+    return found
 
 
 def _refuse_if_misleading(checked: Checked, name: str, for_training: bool) -> None:
@@ -198,6 +245,6 @@ def _with_validation(records: list[Record], seed: int, name: str) -> list[Record
     if not any(record.split == "val" for record in divided):
         raise ValueError(
             f"No image in {name} can be spared for validation: some class needs at least two "
-            "images that are neither identical nor in the same group."
+            "images that are neither copies nor in the same group."
         )
     return divided + [record for record in records if record.split == "test"]

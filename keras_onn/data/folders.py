@@ -22,18 +22,11 @@ _CAMERA_SUFFIXES = {".arw", ".cr2", ".dng", ".nef", ".nrw", ".pef", ".sr2", ".sr
 def find_images(paths: Iterable[StrPath]) -> Iterator[str]:
     """Yields each path in turn, with every folder replaced by the images under it, sorted.
 
-    Raises:
-        ValueError: On reaching a folder that holds no images.
+    A folder that holds none, or cannot be listed, stands for itself: reading it tells why.
     """
     for path in (os.fspath(given) for given in paths):
-        if not (path and Path(path).is_dir()):
-            yield path
-            continue
-        images = _walk(Path(path))
-        first = next(images, None)
-        if first is None:
-            raise ValueError(f"There are no images in {path}.")
-        yield first
+        images = _walk(Path(path), is_lenient=True) if path and Path(path).is_dir() else iter(())
+        yield next(images, path)
         yield from images
 
 
@@ -82,10 +75,16 @@ def _loose_note(folder: Path, loose: list[Path]) -> list[str]:
     return [f"Left out {count(len(loose), 'image')} lying in {folder} outside any class folder."]
 
 
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    for path, is_folder in _entries(folder, above):
+def _walk(folder: Path, above: tuple[Path, ...] = (), is_lenient: bool = False) -> Iterator[str]:
+    try:
+        entries = list(_entries(folder, above))
+    except OSError:
+        if not is_lenient:
+            raise
+        entries = [(folder, False)]
+    for path, is_folder in entries:
         if is_folder:
-            yield from _walk(path, (*above, folder))
+            yield from _walk(path, (*above, folder), is_lenient)
         else:
             yield str(path)
 

@@ -1,17 +1,18 @@
 """Image files as people have them, to upright 8-bit RGB."""
 
 import io
+import math
 import os
 import re
 import struct
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from pi_heif import HeifImageFile
 from PIL import ExifTags, Image
 from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
@@ -22,8 +23,11 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
+from pillow_heif import HeifImageFile
 
+from keras_onn.data.depth import Samples, to_eight_bits
 from keras_onn.files import StrPath
+from keras_onn.geometry import Size, ValueRange
 
 __all__ = [
     "MAX_BYTES",
@@ -32,7 +36,9 @@ __all__ = [
     "UnreadableImage",
     "decode_image",
     "image_size",
+    "inspect_image",
     "looks_like_image",
+    "pixels_in",
     "read_image",
     "shrink_image",
 ]
@@ -78,30 +84,50 @@ class UnreadableImage(ValueError):
         return f"Cannot read {self.args[0]}: {self.reason}"
 
 
-def read_image(source: Source, max_size: tuple[int, int] | None = None) -> Image.Image:
+def read_image(
+    source: Source, max_size: Size | None = None, value_range: ValueRange | None = None
+) -> Image.Image:
     """Decodes an image's first frame to upright 8-bit RGB, with transparency on white.
 
     Args:
         source: A file's path, or its bytes.
         max_size: `(height, width)`. Each longer axis is squashed to this; a shorter one stays.
+        value_range: For samples of more than 8 bits; see `data.depth`.
 
     Raises:
         UnreadableImage: If the file is missing, damaged, too large or not an image.
     """
-    image = decode_image(source, max_size)
+    image = decode_image(source, max_size, value_range)
     return shrink_image(image, max_size) if max_size else image
 
 
-def decode_image(source: Source, least_size: tuple[int, int] | None = None) -> Image.Image:
+def decode_image(
+    source: Source, least_size: Size | None = None, value_range: ValueRange | None = None
+) -> Image.Image:
     """`read_image`, at a half, a quarter or an eighth if a JPEG then still has `least_size`."""
     with _opened(source) as (header, orientation):
         if least_size:
             header.draft(None, least_size if orientation > 4 else least_size[::-1])
-        image = _to_rgb(header)
+        if (deep := _deep_samples(header)) is None:
+            image = _to_rgb(header)
+        elif misfit := Samples.of(deep[0]).misfit(value_range):
+            raise UnreadableImage("", misfit)
+        else:
+            image = _on_white(Image.fromarray(to_eight_bits(deep[0], value_range)), deep[1])
     if orientation in _TURNS:
         image = image.transpose(_TURNS[orientation])
     image.info = {}  # Its orientation and transparency no longer apply.
     return image
+
+
+def inspect_image(source: Source) -> Samples | None:
+    """Reads the whole file, as cheaply as it can. Returns its samples, if it has deep ones."""
+    with _opened(source) as (header, _):
+        header.draft(None, (1, 1))
+        deep = _deep_samples(header)
+        if deep is None:
+            _to_rgb(header)
+        return None if deep is None else Samples.of(deep[0])
 
 
 def shrink_image(image: Image.Image, max_size: tuple[int, int]) -> Image.Image:
@@ -113,6 +139,13 @@ def image_size(source: Source) -> tuple[int, int]:
     """Returns the upright `(height, width)` without decoding the pixels."""
     with _opened(source) as (header, orientation):
         return header.size if orientation > 4 else header.size[::-1]
+
+
+def pixels_in(path: StrPath) -> int:
+    """How many pixels decoding a file may take."""
+    with suppress(UnreadableImage):
+        return math.prod(image_size(path))
+    return 0
 
 
 def looks_like_image(path: StrPath) -> bool:
@@ -138,6 +171,8 @@ def _opened(source: Source) -> Iterator[tuple[ImageFile, int]]:
 def _cause(error: Exception) -> str:
     if isinstance(error, UnreadableImage):
         return error.reason
+    if isinstance(error, IsADirectoryError):
+        return "the folder holds no images"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     if isinstance(error, Image.DecompressionBombError):
@@ -210,31 +245,65 @@ def _late_png_exif(file: IO[bytes]) -> bytes:
     return b""
 
 
-def _to_rgb(header: ImageFile) -> Image.Image:
-    stored_as = str(header.tile[0].args) if header.tile else ""  # Loading forgets the bit depth.
+def _stored_as(header: ImageFile) -> str:
+    """Pillow's name for the layout of the samples. Loading forgets it."""
+    arguments = header.tile[0].args if header.tile else ""
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _load(header: ImageFile) -> None:
     pillows_limit = min(Image.MAX_IMAGE_PIXELS or MAX_PIXELS, 50_000_000)  # It may be raised now.
-    if header.format == "TIFF" and header.width * header.height > pillows_limit:
-        with _our_pixel_limit():
-            header.load()
-    header.load()
-    image: Image.Image = header
-    clear = image.info.get("transparency")
-    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        deep = np.asarray(image)
-        grey = (deep >> (4 if "I;12" in stored_as else 8)).astype(np.uint8)
-        if clear is not None:
-            grey[deep == clear] = 255
-        return Image.fromarray(grey).convert("RGB")
-    if image.mode in ("I", "F"):
-        raise UnreadableImage("", "signed or 32-bit samples have no set range; save as 8 or 16-bit")
-    if not image.has_transparency_data:
-        return image if image.mode == "RGB" else image.convert("RGB")
+    is_huge = header.format == "TIFF" and header.width * header.height > pillows_limit
+    with _our_pixel_limit() if is_huge else nullcontext():
+        header.load()
+
+
+def _deep_samples(header: ImageFile) -> tuple[np.ndarray, np.ndarray | None] | None:
+    """The samples and the opacity of an image with more than 8 bits; else nothing is loaded."""
+    stored_as = _stored_as(header)
+    if colour := re.fullmatch(r"(RGB[AX]?;16)([BLN])", stored_as):
+        # Pillow keeps a colour sample's upper byte. Told the other byte order, it keeps the lower.
+        swapped = colour[1] + "BL"[colour[2].replace("N", sys.byteorder[0].upper()) == "B"]
+        assert header.fp is not None
+        header.fp.seek(0)
+        twin = _read_header(io.BytesIO(header.fp.read()))
+        twin.tile = [
+            t._replace(args=(swapped, *t.args[1:]) if isinstance(t.args, tuple) else swapped)
+            for t in twin.tile
+        ]
+        _load(header)
+        _load(twin)
+        upper = np.asarray(header)
+        deep = upper[..., :3].astype("uint16") << 8 | np.asarray(twin)[..., :3]
+        opacity = upper[..., 3] if header.mode == "RGBA" else None
+    elif header.mode.startswith(("I", "F")):
+        _load(header)
+        deep, opacity = np.asarray(header), None
+        if header.mode.startswith("I;16") or header.format == "PPM":
+            deep = deep.astype("uint16") << 4 * ("I;12" in stored_as)
+        if getattr(header, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+            deep = ~deep if deep.dtype == "uint16" else -deep  # Its zero is white.
+    else:
+        return None
+    if (clear := header.info.get("transparency")) is not None:
+        opacity = 255 * np.atleast_3d(deep != clear).any(axis=2).astype("uint8")
+    return deep, opacity
+
+
+def _to_rgb(header: ImageFile) -> Image.Image:
+    stored_as = _stored_as(header)
+    _load(header)
+    if not header.has_transparency_data:
+        return _on_white(header, None)
     # Pillow scales these samples to 8 bits, but not the colour that stands for "transparent".
-    if clear and stored_as in ("L;2", "L;4"):
-        image.info["transparency"] = clear * 255 // (2 ** int(stored_as[2]) - 1)
-    elif clear and stored_as == "RGB;16B":
-        image.info["transparency"] = tuple(sample >> 8 for sample in clear)
-    overlay = image.convert("RGBA")
-    page = Image.new("RGB", image.size, "white")
-    page.paste(overlay, mask=overlay)
-    return page
+    if (clear := header.info.get("transparency")) and stored_as in ("L;2", "L;4"):
+        header.info["transparency"] = clear * 255 // (2 ** int(stored_as[2]) - 1)
+    overlay = header.convert("RGBA")
+    return _on_white(overlay, np.asarray(overlay.getchannel("A")))
+
+
+def _on_white(image: Image.Image, opacity: np.ndarray | None) -> Image.Image:
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    if opacity is None:
+        return image
+    return Image.composite(image, Image.new("RGB", image.size, "white"), Image.fromarray(opacity))

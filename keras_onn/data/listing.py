@@ -1,12 +1,15 @@
 """What a source says it holds, before any image has been opened."""
 
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from keras_onn.data.records import Record
 
-__all__ = ["Listing", "class_name", "count", "some", "split_named"]
+__all__ = ["Listing", "class_name", "count", "one_spelling", "some", "split_named"]
 
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -32,9 +35,30 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.replace("\0", "").split()))
 
 
-def count(number: int, noun: str) -> str:
+def one_spelling(records: list[Record], known: Sequence[str], notes: list[str]) -> list[Record]:
+    """Joins classes that differ only in letter case, under a `known` or the commonest spelling.
+
+    Single letters stay apart: there the case is what tells them apart.
+    """
+
+    def key(name: str) -> str:
+        return name.casefold() if len(name) > 1 else name
+
+    examples = {label: record.path for record in records for label in record.labels}
+    for label, path in examples.items():
+        if re.search("[\ud800-\udfff]", label):
+            raise ValueError(f"The class of {path!a} has a name that is not UTF-8. Rename it.")
+    sizes = Counter(label for record in records for label in record.labels)
+    chosen = {key(name): name for name in [*sorted(sizes, key=lambda n: (sizes[n], n)), *known]}
+    spelt = {name: name if name in known else chosen[key(name)] for name in sizes}
+    if changed := [f"{name!r} as {spelt[name]!r}" for name in sorted(sizes) if spelt[name] != name]:
+        notes.append(f"Letter case makes no other class, so we read {', '.join(changed[:5])}.")
+    return [replace(r, labels=tuple(sorted({spelt[label] for label in r.labels}))) for r in records]
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
     """Words such as `1 photo` and `2,000 photos`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:

@@ -74,7 +74,7 @@ def load(
     # Holding `spool` keeps its files for as long as any dataset derived from this one lives.
     def read(position: int, spool: object = spool) -> tuple[np.ndarray, np.ndarray]:
         record = records[position]
-        image = read_image(record.path, (height, width))
+        image = read_image(record.path, (height, width), collection.value_range)
         image = image.resize((width, height), Image.Resampling.BILINEAR)
         indices = np.array([index_of[name] for name in record.labels], np.int32)
         hot = np.bincount(indices, minlength=len(index_of)).astype(np.float32)
@@ -90,5 +90,5 @@ def load(
     if split_named(split) == "train" if shuffle is None else shuffle:
         dataset = dataset.shuffle(len(records), seed)
     dataset = dataset.map(example, tf.data.AUTOTUNE).batch(batch_size).prefetch(2)
-    dataset.class_names = collection.class_names
+    dataset.class_names, dataset.value_range = collection.class_names, collection.value_range
     return dataset

@@ -55,7 +55,7 @@ def read_manifest(path: Path) -> Listing:
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}, line {line}: {error}") from None
     listed = [records[name] for name in sorted(records)]
-    return Listing(listed, _spelling_notes(listed))
+    return Listing(listed, [])
 
 
 def _cells(row: list[str]) -> list[str]:
@@ -156,14 +156,3 @@ def _merged(earlier: Record, record: Record, multi_label: bool) -> Record:
             "If an image can have several labels, name the column `labels`."
         )
     return replace(record, labels=tuple(sorted({*earlier.labels, *record.labels})))
-
-
-def _spelling_notes(records: list[Record]) -> list[str]:
-    spellings = defaultdict(set)
-    for record in records:
-        for label in record.labels:
-            spellings[label.casefold()].add(label)
-    alike = [label for labels in spellings.values() if len(labels) > 1 for label in labels]
-    if not alike:
-        return []
-    return [f"Labels that differ only in capitals are separate classes: {some(alike)}."]

@@ -24,6 +24,7 @@ def add_noise(images: Any, kind: str, intensity: float, seed: Any = 0) -> Any:
             pair a seed with the element's index in a dataset.
 
     Example:
+        >>> import tensorflow as tf
         >>> clean = tf.data.Dataset.from_tensor_slices(tf.zeros((2, 100, 100)))
         >>> noisy = clean.enumerate().map(lambda i, x: add_noise(x, "paper", 10, seed=(0, i)))
         >>> [round(float(image.mean())) for image in noisy.as_numpy_iterator()]

@@ -18,6 +18,7 @@ class Record:
         split: One of `SPLITS`, or `None` until one is assigned.
         group: Records of one group never straddle a split that we make.
         digest: A hash of the file's bytes, once the file has been checked.
+        original: One digest for it and all its near copies, once they have been sought.
     """
 
     path: str
@@ -25,6 +26,7 @@ class Record:
     split: str | None = None
     group: str | None = None
     digest: str = ""
+    original: str = ""
 
 
 def held_out(records: Sequence[Record], among: Sequence[Record] | None = None) -> list[Record]:

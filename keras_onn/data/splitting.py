@@ -18,7 +18,7 @@ _SHARE = 0.2
 def hold_out(records: list[Record], seed: int) -> list[Record]:
     """Moves about a fifth of each class from `train` to `val`.
 
-    A group, or a set of identical files, moves as a whole, and no class leaves `train` altogether.
+    A group, or a set of copies, moves as a whole, and no class leaves `train` altogether.
     The order of choice comes from hashes of the content, so that a renamed file changes nothing
     and a new one displaces at most one other.
     """
@@ -62,6 +62,7 @@ def _strata(record: Record) -> tuple[str, ...]:
 
 def _bundles(records: list[Record], seed: int) -> list[list[int]]:
     """The indices of records that must stay together, in a seeded order."""
+    records = [replace(record, digest=record.original or record.digest) for record in records]
     groups = DisjointSet(sorted({record.group for record in records if record.group}))
     group_of: dict[str, str] = {}
     for record in records:

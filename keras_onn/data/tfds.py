@@ -27,9 +27,12 @@ def tfds_streams(name: str) -> dict[str | None, Stream]:
     image = _key(builder, tfds.features.Image, 0)
     label = _key(builder, tfds.features.ClassLabel, 1)
     if not builder.is_prepared():
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
+        try:
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=config)
+        except Exception as error:  # Each dataset brings its own code for this.
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise OSError(f"TFDS could not download and prepare {name!r}: {cause}") from error
     datasets = builder.as_dataset(decoders={image: tfds.decode.SkipDecoding()})
     names = features[label].names
 

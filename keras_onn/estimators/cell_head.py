@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from keras_onn.estimators.linear import Linear
 from keras_onn.estimators.losses import activate, photo_weights
@@ -63,7 +62,7 @@ class CellProblem:
         """The head for the cells of `photos`."""
         found = np.arange(self.targets.shape[1]) != self.normal
         typical, contrast, scatter = self._witnesses(photos, found)
-        precision = None if scatter is None else linalg.inv(scatter, assume_a="pos")
+        precision = None if scatter is None else np.linalg.inv(scatter)
 
         def precondition(gradient: np.ndarray) -> np.ndarray:
             return gradient if precision is None else precision @ gradient

@@ -39,9 +39,7 @@ class Folds:
     @classmethod
     def across(cls, targets: np.ndarray, groups: np.ndarray, seed: int = 0) -> "Folds":
         """Up to five folds. No group straddles two, and every class is in every fit."""
-        sizes = targets.sum(axis=0)
-        # A photo with several labels goes by its rarest, and one with none has a stratum too.
-        strata = np.where(targets.any(axis=1), np.where(targets, sizes, np.inf).argmin(axis=1), -1)
+        strata = _strata(targets)
         count = min(FOLDS, len(np.unique(groups)), np.unique(strata, return_counts=True)[1].max())
         fold = np.full(len(targets), -1)
         if count > 1:
@@ -58,7 +56,9 @@ class Folds:
     def _of(cls, fold: np.ndarray, targets: np.ndarray) -> "Folds":
         held = np.flatnonzero(fold >= 0)
         count = max(MOST_SCORED, 2 * targets.shape[1])
-        return cls(fold, np.sort(held[rarest_first(targets[held])[:count]]))
+        # Several labels are calibrated to how often they occur, so such photos are drawn evenly.
+        order = rarest_first(targets[held]) if (targets.sum(axis=1) == 1).all() else slice(None)
+        return cls(fold, np.sort(held[order][:count]))
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each fold: the photos to fit on, and the places in `scored` of those held out."""
@@ -73,11 +73,14 @@ class Folds:
 
 
 def rarest_first(targets: np.ndarray) -> np.ndarray:
-    """The photos of each class in turn, so that any first part holds all it can of rare ones.
+    """The photos of each class in turn, so that any first part holds all it can of rare ones."""
+    strata = _strata(targets)
+    by_stratum = np.argsort(strata, kind="stable")
+    turns = np.arange(len(strata)) - np.searchsorted(strata[by_stratum], strata[by_stratum])
+    return by_stratum[np.lexsort([by_stratum, turns])]
 
-    Several labels are calibrated to how often they occur, so such photos keep their order.
-    """
-    if (targets.sum(axis=1) != 1).any():
-        return np.arange(len(targets))
-    turns = (targets.cumsum(axis=0) * targets).sum(axis=1)
-    return np.argsort(turns, kind="stable")
+
+def _strata(targets: np.ndarray) -> np.ndarray:
+    """A photo with several labels goes by its rarest, and one with none has a stratum too."""
+    rarest = np.where(targets, targets.sum(axis=0), np.inf).argmin(axis=1)
+    return np.where(targets.any(axis=1), rarest, -1)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from keras_onn.estimators.calibration import calibrate
 from keras_onn.estimators.losses import balancing_weights
 
 __all__ = ["Stopping", "fit_stopping", "order_views"]
@@ -67,18 +68,31 @@ def fit_stopping(
     # How far the unread views move a close call. Every close call informs this, whereas only a
     # handful of photos change their answer.
     drift = (special.softmax(-now / 2, axis=1) * (now - in_the_end) ** 2).sum(axis=1)
+    risks = np.zeros(now.shape)
+    risks[:-1] = _overturned(now[:-1] / (drift[:-1, None] + 1e-6), (answers != answers[-1])[:-1])
     for margin in [*MARGINS, np.inf]:
         leads = np.where(may_stop, margin * (drift[:, None] + 1e-6), np.inf)
         is_sure = now >= np.take_along_axis(leads, answers, axis=1)
         is_sure[-1] = True
         ends = is_sure.argmax(axis=0)
-        differs = answers[ends, photos] != answers[-1]
+        is_lost = is_right & (answers[ends, photos] != labels)
         if (
-            weights @ (differs + weights) <= bound
-            and not (differs & is_right)[is_rare[labels]].any()
+            weights @ (risks[ends, photos] + weights) <= bound
+            and not is_lost[is_rare[labels]].any()
         ):
             break
     return Stopping(leads, ends)
+
+
+def _overturned(leads: np.ndarray, differs: np.ndarray) -> np.ndarray:
+    """The chance that the full answer differs, as a smooth function of the lead.
+
+    Counted photo by photo, a single disagreement would change the passes by half.
+    """
+    scores = np.log1p(leads).reshape(-1, 1) * [0, -1]
+    even = np.full(len(scores), 1 / len(scores))
+    factor, shift = calibrate(scores, np.eye(2)[differs.ravel().astype(int)], weights=even)
+    return special.softmax(scores * factor + shift, axis=1)[:, 1].reshape(leads.shape)
 
 
 def _lead(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:

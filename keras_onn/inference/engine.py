@@ -36,6 +36,8 @@ def open_engine(network: keras.Model, name: str = "auto") -> Engine:
     """`"auto"` takes LiteRT on a CPU if the network converts; `"keras"` always takes Keras."""
     if name not in ("auto", "keras"):
         raise ValueError(f'`engine` must be "auto" or "keras". Received: engine={name!r}')
+    if keras.backend.backend() != "tensorflow":
+        raise ValueError("This needs Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
     if name == "auto" and not tf.config.get_visible_devices("GPU"):
         if content := _converted(network):
             return LiteRTEngine(content)

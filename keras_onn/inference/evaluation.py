@@ -10,6 +10,7 @@ from PIL import Image
 
 from keras_onn.data.checking import check, unchanged_bytes
 from keras_onn.data.collection import collect
+from keras_onn.data.images import pixels_in
 from keras_onn.data.listing import count, some
 from keras_onn.data.noise import add_noise
 from keras_onn.data.records import Record, held_out
@@ -73,7 +74,13 @@ def evaluate(
 
     predictor = Predictor(run, engine)
     with tempfile.TemporaryDirectory() as spool:
-        collection = collect(data, Path(spool), for_training=False)
+        collection = collect(
+            data,
+            Path(spool),
+            for_training=False,
+            value_range=predictor.model.value_range,
+            class_names=predictor.class_names,
+        )
         records, notes = _fair(collection.records, run, predictor)
         scores = judge(predictor, records, passes, noise).scores
     return scores | {
@@ -145,7 +152,8 @@ def judge(
             answers = look(list(images.values()), fixed)
         return zip((record for _, record in batch), *answers, strict=True)
 
-    parts = ordered_map(answer, batched(enumerate(records), look.batch_size))
+    batches = batched(enumerate(records), look.batch_size)
+    parts = ordered_map(answer, batches, lambda batch: pixels_in(batch[0][1].path))
     rows = (row for part in parts for row in part)
     shown = progress(rows, "Scoring", len(records))
     return score(shown, predictor.class_names, predictor.multi_label)

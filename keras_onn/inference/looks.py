@@ -15,10 +15,11 @@ from keras_onn.inference.engine import Engine, open_engine
 from keras_onn.inference.looking import Looking, Progress
 from keras_onn.models import ONN, ScanClassifier
 from keras_onn.models.view_evidence import cell_logits, paint
+from keras_onn.parallel import batched
 from keras_onn.runs import Classifier
 from keras_onn.tiling import Axis, Tiling, assemble, level_size
 
-MOST_PHOTOS, MOST_PIXELS = 16, 16_000_000  # In a batch.
+MOST_PHOTOS, MOST_PIXELS, MOST_CROPS = 16, 16_000_000, 128  # In a batch.
 # A JPEG is decoded at no less than this many times a scan's level. Its own shrinking is sharper
 # than ours, and a photo must give the same cells whatever its format.
 HEADROOM = 2
@@ -70,7 +71,7 @@ class _SquashingLook:
         self.batch_size = int(np.clip(MOST_PIXELS // np.prod(self._size), 1, MOST_PHOTOS))
 
     def read(self, source: Source) -> Image.Image:
-        return read_image(source, self._size)
+        return read_image(source, self._size, self.model.value_range)
 
 
 class WholeLook(_SquashingLook):
@@ -127,7 +128,10 @@ class ViewLook(_SquashingLook):
             features = np.zeros((*wanted.shape, model.backbone.width), "float32")
             pairs = zip(photos, views, strict=True)
             size, boxes = model.geometry.crop_size, model.boxes
-            vectors, maps = self.engine([cut_view(images[n], size, boxes[v]) for n, v in pairs])
+            crops = (cut_view(images[n], size, boxes[view]) for n, view in pairs)
+            kept = 0 if first_maps and cells is None else None  # Most maps are not needed.
+            parts = [(v, m[:kept].copy()) for v, m in map(self.engine, batched(crops, MOST_CROPS))]
+            vectors, maps = map(np.concatenate, zip(*parts, strict=True))
             features[photos, views] = vectors
             if cells is not None:
                 cells[views] = cell_logits(model, vectors, maps)
@@ -156,7 +160,7 @@ class ScanLook:
 
     def read(self, source: Source) -> Image.Image:
         height, width = level_size(*image_size(source), self.model.frame)
-        image = decode_image(source, (HEADROOM * height, HEADROOM * width))
+        image = decode_image(source, (HEADROOM * height, HEADROOM * width), self.model.value_range)
         return shrink_image(image, (height, width))
 
     def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:

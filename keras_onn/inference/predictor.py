@@ -1,7 +1,7 @@
 """Files in, labels out."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal
@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 
 from keras_onn.data.folders import find_images
-from keras_onn.data.images import Source, UnreadableImage
+from keras_onn.data.images import Source, UnreadableImage, pixels_in
 from keras_onn.files import StrPath
 from keras_onn.inference.looks import Evidence, open_look
 from keras_onn.parallel import batched, ordered_map
-from keras_onn.runs import Classifier, Run, load_classifier
+from keras_onn.runs import Classifier, Run, load_trained
 
 __all__ = ["Prediction", "Predictor"]
 
@@ -70,7 +70,7 @@ class Predictor:
     """
 
     def __init__(self, run: StrPath | Run | Classifier, engine: str = "auto") -> None:
-        self.model = load_classifier(run)
+        self.model = load_trained(run)
         self.class_names = list(self.model.class_names)
         self.multi_label = self.model.multi_label
         self.look = open_look(self.model, engine)
@@ -94,7 +94,7 @@ class Predictor:
             raise TypeError("`Predictor` takes file paths. For pixels, call `predictor.model`.")
         files = find_images([paths] if isinstance(paths, str | os.PathLike) else paths)
         batches = batched(files, self.look.batch_size)
-        for batch in ordered_map(lambda part: self._predict(part, count), batches):
+        for batch in ordered_map(lambda part: self._predict(part, count), batches, batch_pixels):
             yield from batch
 
     def evidence(self, image: Source, passes: Passes = None) -> np.ndarray:
@@ -137,6 +137,11 @@ class Predictor:
         if labels == []:
             return Prediction(path, None, None, by_name, passes, labels)
         return Prediction(path, label, by_name[label], by_name, passes, labels)
+
+
+def batch_pixels(paths: Sequence[str]) -> int:
+    """A batch's photos are decoded and shrunk one at a time, so its first stands for all."""
+    return pixels_in(paths[0])
 
 
 def as_predictor(run: StrPath | Run | Classifier | Predictor) -> Predictor:

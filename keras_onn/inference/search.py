@@ -31,7 +31,7 @@ class Finding:
 
     Example:
 
-    >>> keras_onn.Finding("crack", 0.9, (10, 10, 50, 50)).box
+    >>> Finding("crack", 0.9, (10, 10, 50, 50)).box
     (10, 10, 50, 50)
     """
 

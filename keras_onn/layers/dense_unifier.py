@@ -1,8 +1,10 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
+from keras_onn.estimators.linear import Linear
 from keras_onn.layers.resampling import Tensor
 
 
@@ -47,6 +49,18 @@ class DenseUnifier(keras.layers.Layer):
         joined = ops.reshape(features, (-1, points, levels * width))
         hidden = self.hidden(self.drop_input(joined, training=training))
         return self.logits(self.drop_hidden(hidden, training=training))
+
+    def start_from(self, head: Linear) -> None:
+        # It answers as `head` does on the whole image. A pair of units carries each logit through
+        # the ReLU, and the others keep their random inputs, to learn from the finer levels.
+        kernel, bias, _, _ = self.get_weights()
+        width, pairs = len(head.kernel), 2 * self.num_classes
+        signs = np.hstack([np.eye(self.num_classes), -np.eye(self.num_classes)])
+        kernel, bias = kernel.copy(), bias.copy()
+        kernel[:, :pairs] = 0
+        kernel[:width, :pairs], bias[:pairs] = head.then(signs)
+        outgoing = np.pad(signs.T, [(0, self.units - pairs), (0, 0)])
+        self.set_weights([kernel, bias, outgoing, np.zeros(self.num_classes)])
 
     def get_config(self) -> dict[str, Any]:
         config = {"num_classes": self.num_classes, "units": self.units, "dropout": self.dropout}

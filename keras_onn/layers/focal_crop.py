@@ -29,7 +29,7 @@ class FocalCrop(keras.layers.Layer):
 
     Example:
 
-    >>> levels = ZoomPyramid(levels=3, crop_size=32, zoom=2)(np.zeros((2, 128, 128, 3)))
+    >>> levels = [np.zeros((2, side, side, 3)) for side in (32, 64, 128)]
     >>> tuple(FocalCrop(crop_size=32)(levels).shape)
     (2, 5, 3, 32, 32, 3)
     """

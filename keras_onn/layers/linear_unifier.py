@@ -1,8 +1,10 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
+from keras_onn.estimators.linear import Linear
 from keras_onn.layers.resampling import Tensor
 
 POOLINGS = ("mean", "context", "per_view")
@@ -20,6 +22,7 @@ class LinearUnifier(keras.layers.Layer):
         num_classes: The number of classes.
         pooling: What the head reads. `"mean"`: the mean of the views. `"context"`: the whole image
             beside the mean of the others. `"per_view"`: each view by itself.
+        normalize: Whether each view's features are first scaled to a root mean square of 1.
 
     Call arguments:
         features: The views' features.
@@ -31,12 +34,15 @@ class LinearUnifier(keras.layers.Layer):
     (2, 16, 10)
     """
 
-    def __init__(self, num_classes: int, pooling: str = "mean", **kwargs: Any) -> None:
+    def __init__(
+        self, num_classes: int, pooling: str = "mean", normalize: bool = True, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         if pooling not in POOLINGS:
             raise ValueError(f"`pooling` must be one of {POOLINGS}. Received: pooling={pooling!r}")
         self.num_classes = num_classes
         self.pooling = pooling
+        self.normalize = normalize
         self.logits = keras.layers.Dense(num_classes, dtype=self.dtype_policy, name="logits")
 
     def build(self, features_shape: tuple) -> None:
@@ -44,7 +50,7 @@ class LinearUnifier(keras.layers.Layer):
 
     def pool(self, features: Tensor, seen: Tensor = None) -> Tensor:
         """The rows that the linear head reads, `(batch, rows, width)`."""
-        features = normalize(features)
+        features = normalize(features) if self.normalize else features
         if self.pooling == "per_view":
             return features
         seen = ops.ones_like(features[..., 0]) if seen is None else ops.cast(seen, features.dtype)
@@ -58,8 +64,14 @@ class LinearUnifier(keras.layers.Layer):
     def call(self, features: Tensor, seen: Tensor = None) -> Tensor:
         return self.logits(self.pool(features, seen))
 
+    def start_from(self, head: Linear) -> None:
+        # Beside the whole image, which such a head knows, the other views start at zero.
+        spare = self.logits.kernel.shape[0] - len(head.kernel)
+        self.logits.set_weights([np.pad(head.kernel, [(0, spare), (0, 0)]), head.bias])
+
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"num_classes": self.num_classes, "pooling": self.pooling}
+        names = ("num_classes", "pooling", "normalize")
+        return super().get_config() | {name: getattr(self, name) for name in names}
 
 
 def normalize(features: Tensor) -> Tensor:

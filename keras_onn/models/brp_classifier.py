@@ -15,6 +15,7 @@ from keras_onn.layers.binary_random_projection import BinaryRandomProjection
 from keras_onn.layers.winner_take_all import WinnerTakeAll
 from keras_onn.models.brp_presets import BRP_PRESETS
 from keras_onn.models.classes import name_classes
+from keras_onn.models.pixel_classifier import PixelClassifier, check_pixels
 
 __all__ = ["BRPClassifier"]
 
@@ -22,7 +23,7 @@ ROWS = 500  # images coded at once in `fit_readout`, whatever batches come
 
 
 @keras.saving.register_keras_serializable(package="keras_onn")
-class BRPClassifier(keras.Model):
+class BRPClassifier(PixelClassifier, keras.Model):
     """Binary random projection, winner-take-all, and a linear readout.
 
     Takes images of `image_shape` on the 0..255 scale, which it never clips, and returns class
@@ -108,6 +109,10 @@ class BRPClassifier(keras.Model):
         )
         # A call builds the model, and `export` refuses one that was never called.
         self(keras.Input(self.image_shape))
+        self._untrained = self._head_hash()
+
+    def _head_weights(self) -> Sequence[keras.Variable]:
+        return self.readout.weights
 
     @classmethod
     def from_preset(cls, name: str, **overrides: Any) -> "BRPClassifier":
@@ -190,7 +195,7 @@ class BRPClassifier(keras.Model):
             (self.competition, ("fraction", "mode")),
         ):
             config |= {name: getattr(owner, name) for name in names}
-        return config | {"class_names": list(self.class_names)}
+        return config | {"class_names": list(self.class_names)} | self._state()
 
 
 def _blur(images: Any, sigma: float) -> Any:
@@ -207,6 +212,7 @@ def _rebatch(batches: Any, num_classes: int) -> Iterator[tuple[np.ndarray, np.nd
     pending: list[tuple[np.ndarray, int]] = []
     for batch in batches:
         images, labels = (_as_array(part) for part in batch)
+        check_pixels(images)
         if labels.shape[1:] == (num_classes,):
             labels = labels.argmax(axis=1)
         labels = labels.reshape(-1)

@@ -17,12 +17,14 @@ from keras_onn.layers.linear_unifier import POOLINGS
 from keras_onn.layers.resampling import Tensor
 from keras_onn.models.classes import name_classes, place_of_normal
 from keras_onn.models.onn_presets import onn_preset
+from keras_onn.models.pixel_classifier import PixelClassifier
 
 UNIFIERS = ("dense", "fold", "stacked", *POOLINGS)
+DENSE_UNITS = 2048
 
 
 @keras.saving.register_keras_serializable(package="keras_onn")
-class ONN(keras.Model):
+class ONN(PixelClassifier, keras.Model):
     """A foveated zoom classifier round any backbone (Fennessy and Vorobeychik).
 
     Each distinct view of the image passes once through one shared backbone. A unifier turns the
@@ -34,7 +36,8 @@ class ONN(keras.Model):
     Output shape: probabilities, `(batch, num_classes)`.
 
     Args:
-        backbone: A keras.applications name, or a Keras model; see `build_backbone`.
+        backbone: A keras.applications name, or a Keras model; see `build_backbone`. If that is a
+            classifier of as many classes, its own head is where ours starts, except for `"fold"`.
         num_classes: The number of classes. It follows from `class_names`, if they are given.
         weights: The weights of a named backbone; see `build_backbone`.
         levels: The number of zoom levels.
@@ -52,6 +55,8 @@ class ONN(keras.Model):
         feature_layer: The name of the backbone's layer to read.
         views: For a linear head: the places in `geometry.views` to read. By default all.
         normal: The name of the class that means "nothing found". `search` finds nothing in it.
+        normalize: Whether a linear head normalises the features. By default it does, unless it
+            starts from a classifier's own head.
 
     Example:
 
@@ -78,6 +83,7 @@ class ONN(keras.Model):
         feature_layer: str | None = None,
         views: Sequence[int] | None = None,
         normal: str | None = None,
+        normalize: bool | None = None,
         trainable: bool = True,
         name: str = "onn",
     ) -> None:
@@ -96,9 +102,13 @@ class ONN(keras.Model):
         )
         places = _places(geometry, unifier, views)
         boxes = [geometry.boxes[place] for place in places]
+        own = backbone.own_head and backbone.own_head.for_classes(len(names), multi_label)
+        is_full = unifier == "dense" and 2 * len(names) > DENSE_UNITS
+        own = None if unifier == "fold" or is_full or (normalize and unifier != "dense") else own
+        normalize = own is None if normalize is None else normalize
         if unifier == "stacked" and backbone.name != "stacked_backbone":
             backbone = stack_levels(backbone, levels)
-        head = _make_unifier(unifier, len(names))
+        head = _make_unifier(unifier, len(names), normalize)
         gaze = Gaze(boxes, backbone.map_shape, multi_label, name="gaze")
         passes = len(geometry.index) if unifier == "stacked" else len(places)
 
@@ -134,8 +144,16 @@ class ONN(keras.Model):
             multi_label=multi_label,
             class_names=names,
             normal=normal,
+            normalize=normalize,
             views=None if views is None or places == [*range(len(geometry.views))] else places,
         )
+        if own is None:
+            self._untrained = self._head_hash()
+        else:
+            head.start_from(own)
+
+    def _head_weights(self) -> Sequence[keras.Variable]:
+        return self.unifier.weights
 
     @property
     def boxes(self) -> tuple[tuple[float, ...], ...]:
@@ -197,19 +215,17 @@ class ONN(keras.Model):
             arguments |= {"zoom": None, "base_size": self.geometry.base_size}
         other = ONN(**{"backbone": self.backbone} | arguments | changes)
         shapes = [[tuple(w.shape) for w in model.unifier.weights] for model in (self, other)]
-        if shapes[0] == shapes[1]:
+        if shapes[0] == shapes[1] and (self.is_trained or not other.is_trained):
             other.unifier.set_weights(self.unifier.get_weights())
             other.gaze.scales.assign(ops.ones(len(other.boxes)) * self.gaze.scales[-1])
+            other._untrained = self._untrained
+        other.value_range = self.value_range
         return other
 
     def get_config(self) -> dict[str, Any]:
         backbone = keras.saving.serialize_keras_object(self.backbone)
         config = {"backbone": backbone, "name": self.name, "trainable": self.trainable}
-        return config | vars(self._arguments)
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "ONN":
-        return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
+        return config | vars(self._arguments) | self._state()
 
     @classmethod
     def from_preset(cls, preset: str, **overrides: Any) -> "ONN":
@@ -246,10 +262,10 @@ def _by_focal_point(features: Tensor, geometry: Geometry) -> Tensor:
     return ops.take(features, ops.convert_to_tensor(geometry.index, "int32"), axis=1)
 
 
-def _make_unifier(unifier: str, num_classes: int) -> keras.Layer:
+def _make_unifier(unifier: str, num_classes: int, normalize: bool) -> keras.Layer:
     if unifier == "dense":
-        return DenseUnifier(num_classes, name="unifier")
+        return DenseUnifier(num_classes, DENSE_UNITS, name="unifier")
     if unifier == "fold":
         return FoldUnifier(num_classes, name="unifier")
     pooling = "per_view" if unifier == "stacked" else unifier
-    return LinearUnifier(num_classes, pooling, name="unifier")
+    return LinearUnifier(num_classes, pooling, normalize, name="unifier")

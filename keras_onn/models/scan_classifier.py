@@ -15,11 +15,12 @@ from keras_onn.layers.evidence_map import EvidenceMap
 from keras_onn.layers.read_tiles import ReadTiles
 from keras_onn.layers.resampling import Tensor
 from keras_onn.models.classes import name_classes, place_of_normal
+from keras_onn.models.pixel_classifier import PixelClassifier, check_pixels
 from keras_onn.tiling import Tiling
 
 
 @keras.saving.register_keras_serializable(package="keras_onn")
-class ScanClassifier(keras.Model):
+class ScanClassifier(PixelClassifier, keras.Model):
     """Finds a small thing anywhere in a large photo, and learns it from image labels alone.
 
     The backbone reads the photo in tiles, and gives a vector for each cell. A linear head scores
@@ -78,7 +79,9 @@ class ScanClassifier(keras.Model):
         if cells is None:
             raise ValueError("A scan needs a backbone whose graph shows a feature map.")
         tiling = Tiling(tuple(cells.input_shape[1:3]))
-        scores = layers.Dense(len(names), name="scores")
+        # Only the strongest cells get gradients. From positive weights, those are the liveliest.
+        start = keras.initializers.RandomUniform(0, 2 / cells.output_shape[-1])
+        scores = layers.Dense(len(names), kernel_initializer=start, name="scores")
         # Until `train` has seen what is usual, no cell counts as more unusual than another.
         sketch = layers.Dense(
             SKETCH, None, True, "zeros", "ones", trainable=False, name="sketch", dtype="float32"
@@ -108,9 +111,14 @@ class ScanClassifier(keras.Model):
         self.normal = normal
         self.depth = depth
         self.frame = size
+        self._untrained = self._head_hash()
+
+    def _head_weights(self) -> Sequence[keras.Variable]:
+        return self.scores.weights
 
     def evidence(self, images: Tensor) -> Tensor:
         """Each cell's logits, `(batch, rows, columns, classes)`, counted from the top left."""
+        check_pixels(images)
         return self.mapper(self.reader(images))
 
     def answer(self, evidence: Tensor) -> Tensor:
@@ -124,8 +132,6 @@ class ScanClassifier(keras.Model):
     def get_config(self) -> dict[str, Any]:
         names = ("class_names", "depth", "frame", "normal", "multi_label", "name", "trainable")
         backbone = keras.saving.serialize_keras_object(self.backbone)
-        return {"backbone": backbone} | {name: getattr(self, name) for name in names}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "ScanClassifier":
-        return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
+        return (
+            {"backbone": backbone} | {name: getattr(self, name) for name in names} | self._state()
+        )

@@ -18,12 +18,13 @@ def cell_logits(model: ONN, vectors: Tensor, maps: Tensor) -> Tensor:
     """
     vectors, maps = ops.cast(vectors, "float32"), ops.cast(maps, "float32")
     logits = ops.cast(model.view_logits(vectors), "float32")[:, None, None]
-    if not model.has_linear_head or model.backbone.map_shape[2] != model.backbone.width:
+    if not (model.has_linear_head and model.backbone.is_mean_of_map):
         return ops.tile(logits, (1, *model.backbone.map_shape[:2], 1))
     kernel = ops.reshape(model.unifier.logits.kernel, (-1, model.backbone.width, model.num_classes))
     mean = ops.mean(maps, axis=(1, 2), keepdims=True)
     scale = ops.rsqrt(ops.mean(ops.square(mean), axis=3, keepdims=True) + 1e-24)
-    scores = ops.matmul(maps, ops.sum(ops.cast(kernel, "float32"), axis=0)) * scale
+    scores = ops.matmul(maps, ops.sum(ops.cast(kernel, "float32"), axis=0))
+    scores = scores * scale if model.unifier.normalize else scores
     return logits + scores - ops.mean(scores, axis=(1, 2), keepdims=True)
 
 

@@ -8,6 +8,11 @@ from keras_onn.backbones.timm import CHECKPOINTS
 from keras_onn.models.brp_presets import BRP_PRESETS
 from keras_onn.models.onn_presets import ONN_PRESETS
 
+IMAGENET = (
+    "* Trained on ImageNet, whose terms allow only non-commercial research. The publisher advises\n"
+    "  assuming that those terms apply to the weights too."
+)
+
 
 def describe_presets() -> tuple[list[dict[str, Any]], str]:
     """A row for each preset, and a caption that says how the figures were measured."""
@@ -15,6 +20,10 @@ def describe_presets() -> tuple[list[dict[str, Any]], str]:
     rows = []
     for name, preset in (ONN_PRESETS | BRP_PRESETS).items():
         licence = CHECKPOINTS[ONN_PRESETS[name].backbone].licence if name in ONN_PRESETS else ""
-        row = {"Preset": name, "What": preset.description, "Weights' licence": licence}
+        row = {
+            "Preset": name,
+            "What": preset.description,
+            "Weights' licence": licence and licence + " *",
+        }
         rows.append(row | measured["presets"].get(name, {}))
-    return rows, measured["caption"]
+    return rows, f"{measured['caption']}\n{IMAGENET}"

@@ -79,7 +79,7 @@ def _some_right(records: Sequence[Record], outcomes: Outcomes) -> list[int]:
 
 def _pictures(record: Record, predictor: Predictor) -> list[Image.Image]:
     """The photo under its heat map, and its strongest place up close."""
-    photo = read_image(data := unchanged_bytes(record))
+    photo = read_image(data := unchanged_bytes(record), None, predictor.model.value_range)
     small = drawing.fitted(photo, SIDE + SIDE // 4)
     if isinstance(predictor.look, WholeLook):
         return [drawing.folded(small)]

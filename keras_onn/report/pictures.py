@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from keras_onn.data.images import Source, read_image
+from keras_onn.data.depth import find_range
+from keras_onn.data.images import Source, inspect_image, read_image
 from keras_onn.files import StrPath
 from keras_onn.inference.looks import Evidence
 from keras_onn.inference.predictor import Passes, Predictor, as_predictor
@@ -39,8 +40,9 @@ def explain(
 
     >>> keras_onn.explain("run", "photos/test/ribbed/000.png").save("explained.png")
     """
-    predictor, photo = as_predictor(run), read_image(image)
+    predictor = as_predictor(run)
     evidence = predictor.examine(image, passes)
+    photo = read_image(image, None, predictor.model.value_range)
     findings = find(predictor.model, evidence, photo.size[::-1])
     return draw_evidence(predictor.model, photo, evidence, findings)
 
@@ -53,7 +55,8 @@ def draw_findings(image: Source, findings: Sequence[Finding]) -> Image.Image:
     >>> photo = "photos/test/ribbed/000.png"
     >>> keras_onn.draw_findings(photo, keras_onn.search("run", photo)).save("found.png")
     """
-    photo = read_image(image)
+    samples = inspect_image(image)  # With no model at hand, a deep image shows its own range.
+    photo = read_image(image, None, find_range([samples] if samples else []))
     picture = drawing.fitted(photo, WIDTH)
     _frame_findings(picture, photo, findings, {})
     return drawing.folded(picture)

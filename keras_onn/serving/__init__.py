@@ -4,9 +4,10 @@ import tempfile
 from pathlib import Path
 
 from keras_onn.files import StrPath
-from keras_onn.runs import Classifier, Run, load_classifier
+from keras_onn.runs import Classifier, Run, load_trained
 from keras_onn.serving.litert import write_litert
 from keras_onn.serving.saved_model import write_saved_model
+from keras_onn.serving.ungrouping import ungrouped
 
 __all__ = ["export"]
 
@@ -27,7 +28,7 @@ def export(run: StrPath | Run | Classifier, out: StrPath, format: str = "saved_m
     writers = {"saved_model": write_saved_model, "litert": write_litert}
     if format not in writers:
         raise ValueError(f"`format` must be one of {list(writers)}. Received: format={format!r}")
-    model = load_classifier(run)
+    model = ungrouped(load_trained(run))
     versions = Path(out).expanduser()
     other = "model.tflite" if format == "saved_model" else "saved_model.pb"
     if any(versions.glob(f"[0-9]*/{other}")):  # A server would try to load the newest of either.

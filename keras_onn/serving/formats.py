@@ -28,6 +28,8 @@ class Header(NamedTuple):
     pixels: Callable[[], tf.Tensor]
     supported: tf.Tensor | bool = True
     orientation: tf.Tensor | int = 1
+    is_deep: tf.Tensor | bool = False
+    deep_pixels: Callable[[], tf.Tensor] | None = None  # uint16
 
 
 def jpeg(data: tf.Tensor, max_size: tuple[int, int]) -> Header:
@@ -102,16 +104,20 @@ def png(data: tf.Tensor) -> Header:
     height, width = number(head[4:8]), number(head[:4])
     has_alpha = one_of(head[9], [4, 6]) | (clear < body)
     framed = (field(data, 12, 4) == b"IHDR") & (field(data, last + 4, 4) == b"IEND")
+
+    def pixels(dtype: str) -> tf.Tensor:
+        # Asked for an alpha that the file lacks, TensorFlow makes 1- to 4-bit images see-through.
+        return tf.cond(has_alpha, *(partial(tf.io.decode_png, data, n, dtype) for n in (4, 3)))
+
     return Header(
         height,
         width,
         intact=framed & (body < last) & (last + 12 <= size),
-        # Asked for an alpha that the file lacks, TensorFlow makes 1- to 4-bit images see-through.
-        pixels=lambda: tf.cond(
-            has_alpha, lambda: tf.io.decode_png(data, 4), lambda: tf.io.decode_png(data, 3)
-        ),
+        pixels=partial(pixels, "uint8"),
         supported=tf.maximum(height, width) <= 1_000_000,  # libpng's own limit.
         orientation=exif.orientation(field(data, meta + 8, number(octets(data, meta, 4)))),
+        is_deep=(head[8] == 16) & (head[9] != 4),  # Of grey with alpha, Pillow keeps 8 bits.
+        deep_pixels=partial(pixels, "uint16"),
     )
 
 

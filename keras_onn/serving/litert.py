@@ -37,6 +37,8 @@ def write_litert(model: Classifier, folder: Path) -> None:
         graph.tensors[graph.inputs[0]].shape = [1, *(model.frame or model.reader.tiling.crop), 3]
         content = flatbuffer_utils.convert_object_to_bytearray(parsed)
     (folder / "model.tflite").write_bytes(content)
+    if model.value_range:  # The model takes 8 bits, so whoever decodes needs this.
+        write_json(folder / "value_range.json", list(model.value_range))
     write_json(folder / "labels.json", list(model.class_names))
 
 

@@ -28,8 +28,15 @@ def write_saved_model(model: Classifier, folder: Path) -> None:
         answer = partial(_squash, model, None if fixed_input(model) else ViewGraph(model))
         least = size = input_size(model)
 
+    value_range = model.value_range and tuple(model.value_range)
+
     def serve_bytes(image_bytes: Tensor) -> dict[str, Tensor]:
-        return _serve(model, answer, lambda n: decode(image_bytes[n], least), tf.size(image_bytes))
+        return _serve(
+            model,
+            answer,
+            lambda n: decode(image_bytes[n], least, value_range),
+            tf.size(image_bytes),
+        )
 
     def serve_pixels(images: Tensor) -> dict[str, Tensor]:
         count, sides = tf.shape(images)[0], tf.shape(images)[1:3]

@@ -31,7 +31,8 @@ def train_brp(preset: str, data: Collection, seed: int) -> tuple[Choice, Problem
         """The presets' images are small enough to hold in memory: 250,000 take 200 MB."""
         shape = model.image_shape
         rows = ordered_map(
-            lambda r: fit_input(read_image(unchanged_bytes(r), shape[:2]), shape), records
+            lambda r: fit_input(read_image(unchanged_bytes(r), shape[:2], data.value_range), shape),
+            records,
         )
         images = np.stack(list(progress(rows, "Reading images", len(records))))
         return images, np.array([places[record.labels[0]] for record in records])

@@ -75,7 +75,9 @@ class CellFeatures:
         self.reader, self.frame, self.store = reader, frame, store
         count = int(np.clip(len(records) // 8, FEWEST_SAMPLED, MOST_SAMPLED))
         sample = sorted(records, key=lambda record: record.digest)[:count]
-        self.key = key_of("cells", reader.key, frame, [record.digest for record in sample])
+        self.key = key_of(
+            "cells", reader.key, frame, store.value_range, [record.digest for record in sample]
+        )
         arrays = np.load(io.BytesIO(store.remember(self.key, lambda: self._whitenings(sample))))
         linears = [Linear(*pair) for pair in batched(arrays.values(), 2)]
         self.whitenings = [Whitening(*pair) for pair in batched(linears, 2)]
@@ -116,7 +118,7 @@ class CellFeatures:
             )
             (top, bottom), (left, right) = (self._some_tiles(level[n], n, rng) for n in (0, 1))
             box = np.divide([left, top, right, bottom], level[::-1] * 2).tolist()
-            image = decode_image(data, self.least_size(size))
+            image = decode_image(data, self.least_size(size), self.store.value_range)
             crop = cut_view(image, (bottom - top, right - left), box)
             return list(self.reader.cells(Image.fromarray(crop)))
 

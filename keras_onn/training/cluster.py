@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from keras_onn.parallel import batched
+from keras_onn.data.listing import count
+from keras_onn.parallel import CORES, batched
 
 __all__ = ["Cluster", "default_strategy"]
 
@@ -47,6 +48,13 @@ class Cluster:
     def is_distributed(self) -> bool:
         return self.strategy.num_replicas_in_sync > 1
 
+    def describe(self) -> str:
+        """What does the work, for people."""
+        gpus = tf.config.get_visible_devices("GPU")
+        used = len(self.devices) or 1
+        here = count(used, "GPU") if gpus else count(CORES, "CPU core")
+        return here if self.workers == 1 else f"{here} on each of {self.workers} machines"
+
     def gather(self, rows: np.ndarray) -> np.ndarray:
         """Every worker's `rows`, which have one shape, joined in the order of their ranks."""
         if self.workers == 1:
@@ -84,12 +92,14 @@ class Cluster:
         if self.workers == 1:
             return content
         # A sum with zeros, because gathering an empty tensor crashes TensorFlow.
-        length = int(self.gather(np.array([len(content)]))[0])
+        length = int(self.gather(np.array([len(content)], "float64"))[0])
         if not length:
             return b""
-        words = np.frombuffer(content[:length].ljust(length + -length % 4, b"\0"), "int32")
-        shares = self._on_replicas(lambda replica: np.zeros_like(words) if replica else words)
-        return self.strategy.reduce("sum", shares, axis=None).numpy().tobytes()[:length]
+        # Two bytes in each float32, exactly: GPUs do not sum integers across workers.
+        words = np.frombuffer(content[:length].ljust(length + length % 2, b"\0"), "uint16")
+        shares = self._on_replicas(lambda replica: words * np.float32(replica == 0))
+        total = self.strategy.reduce("sum", shares, axis=None).numpy()
+        return total.astype("uint16").tobytes()[:length]
 
     def distribute(self, rows: np.ndarray) -> Any:
         """This worker's rows, divided equally among its devices."""

@@ -102,7 +102,7 @@ class Scans:
         if dearer:
             choice.notes.append(
                 "To save time, no scan read the photos at their full size. "
-                f"--base-size {min(dearer[-1])} does."
+                f"--base-size {max(min(dearer[-1]), *self._backbone.crop_size)} does."
             )
 
     def _level(self, frame: Size) -> CellFeatures:

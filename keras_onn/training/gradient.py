@@ -28,11 +28,17 @@ UNIFYING = Recipe(epochs=20, optimizer="adamw", batch_size=160)
 
 
 class GradientTrainer:
-    """Trains on all folds but the first, since training once for each would take too long."""
+    """Trains on all folds but one, since training once for each would take too long."""
 
     def __init__(self, problem: Problem, data: Collection, store: Store, seed: int = 0) -> None:
         fold, scored = problem.folds.fold, problem.folds.scored
-        is_held = fold == fold[scored].min()
+
+        def coverage(number: int) -> tuple[int, list[float]]:
+            sizes = problem.targets[fold == number].sum(axis=0)
+            return np.count_nonzero(sizes), sorted(sizes)
+
+        # On a fold without the rare class, a model that never answers it would look perfect.
+        is_held = fold == max(np.unique(fold[scored]), key=coverage)
         folds = Folds(np.where(is_held, 0, -1), scored[is_held[scored]])
         splits = zip(problem.records, np.where(is_held, "val", "train").tolist(), strict=True)
         self.problem = replace(problem, folds=folds)

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +16,22 @@ from keras_onn.data.listing import some
 from keras_onn.data.records import SPLITS
 from keras_onn.files import StrPath
 from keras_onn.geometry import FocalPoints, SizeLike
-from keras_onn.models import ONN
 from keras_onn.models.brp_presets import BRP_PRESETS
-from keras_onn.models.onn_presets import DEFAULT_PRESET, ONN_PRESETS, ONNPreset
+from keras_onn.models.onn_presets import DEFAULT_PRESET, ONN_PRESETS
 from keras_onn.report.html import render_report
 from keras_onn.report.table import summary
 from keras_onn.runs import Run
 from keras_onn.training.brp import train_brp
-from keras_onn.training.candidates import Choice, Problem
+from keras_onn.training.choosing import choose_model
 from keras_onn.training.cluster import Cluster, default_strategy
-from keras_onn.training.frozen import Scans, Views
-from keras_onn.training.gradient import GradientTrainer
-from keras_onn.training.normal import find_normal
-from keras_onn.training.scans import MOST_PHOTOS
 from keras_onn.training.scoring import score_choice
-from keras_onn.training.store import Reader, Store
+from keras_onn.training.store import Store
 
 __all__ = ["train"]
 
 logger = logging.getLogger("keras_onn")
 
+MOST_LEVELS = 32
 MOST_RESTARTS = 3  # Past these, something keeps changing the photos.
 
 
@@ -118,7 +113,8 @@ def train(
             try:
                 collection = collect(data, run.cache / "images", seed=seed)
                 collection.notes.extend(notes)
-                _train(run, collection, Store(run.cache, engine, cluster), options, settings)
+                store = Store(run.cache, engine, cluster, collection.value_range)
+                _train(run, collection, store, options, settings)
                 break
             except ChangedPhoto as error:  # The store keeps all that was read of the others.
                 if len(notes) == MOST_RESTARTS or cluster.workers > 1:
@@ -126,7 +122,7 @@ def train(
                 notes.append(f"{error} Training went on with the files as they were then.")
                 logger.warning("%s Listing the images again.", error)
         cluster.any(np.ones(1))  # The others wait: a worker that leaves brings the cluster down.
-        for checkpoint in run.cache.glob("checkpoint-*"):
+        for checkpoint in run.cache.glob(f"checkpoint-{'[0-9a-f]' * 24}.npz"):
             checkpoint.unlink()
     if verbose and cluster.rank == 0:
         print(f"{summary(**run.metrics)}\nThe model and report.html are in {run.folder}.")
@@ -142,6 +138,8 @@ def _check(preset: str, options: dict[str, Any]) -> None:
         )
     if options.get("unifier", "dense") not in ("dense", "fold"):
         raise ValueError(f'`unifier` must be "dense" or "fold". Received: {options["unifier"]!r}')
+    if options.get("levels", 1) > MOST_LEVELS:
+        raise ValueError(f"`levels` must be at most {MOST_LEVELS}. Received: {options['levels']}")
     if options.get("finetune_epochs", 0) < 0:
         raise ValueError(f"`finetune_epochs` must not be negative: {options['finetune_epochs']}")
 
@@ -156,76 +154,16 @@ def _train(
     logger.info("Images: %s. Classes: %s.", counts, some(data.class_names))
     for path, reason in data.skipped:
         logger.warning("Skipping %s: %s", path, reason)
+    logger.info("Training on %s.", store.cluster.describe())
     keras.utils.set_random_seed(seed)
     if preset in BRP_PRESETS:
         choice, problem = train_brp(preset, data, seed)
     else:
-        choice, problem = _choose(ONN_PRESETS[preset], data, store, dict(options), seed)
+        choice, problem, data = choose_model(ONN_PRESETS[preset], data, store, dict(options), seed)
     if store.cluster.rank == 0:
-        predictor, metrics, records, outcomes = score_choice(choice, problem, data, store.engine)
+        predictor, metrics, records, outcomes = score_choice(choice, problem, data, store)
         report = render_report(metrics, records, outcomes, predictor)
         run.finish(predictor.model, settings, data.as_given(is_folded), metrics, report)
-
-
-def _choose(
-    preset: ONNPreset, data: Collection, store: Store, options: dict[str, Any], seed: int
-) -> tuple[Choice, Problem]:
-    normal, notes = find_normal(options.pop("normal", "auto"), data.class_names, data.multi_label)
-    data.notes.extend(notes)
-    arguments = preset.arguments(**options)
-    epochs = arguments.pop("finetune_epochs", preset.finetune_epochs)
-    if not arguments.keys() & {"zoom", "base_size"}:
-        side, crop = data.base_side, arguments["backbone"].crop_size
-        zoom = side / max(crop) if side > max(crop) else 2
-        arguments["base_size"] = tuple(round(zoom * length) for length in crop)
-    arguments |= {
-        "class_names": data.class_names,
-        "multi_label": data.multi_label,
-        "normal": normal,
-    }
-    if preset.training == "paper":
-        if not epochs:
-            raise ValueError(
-                "The paper trains every stage, so `finetune_epochs` must be at least 1."
-            )
-        problem = Problem.of(data, normal, seed)
-        trainer = GradientTrainer(problem, data, store, seed)
-        return trainer.follow_paper(ONN(**arguments), epochs), problem
-
-    unifier = arguments.pop("unifier", None)
-    model = ONN(**arguments, unifier="mean")
-    short_side = min(model.geometry.base_size) if "base_size" in options else None
-    views, scans = Views(model, store), Scans(model, data, store, short_side)
-    fitted = data.split("train") + data.split("val")
-    # One decoding serves all that is sure to be needed. Of very many photos, scans take only some.
-    readers: list[Reader] = [views.centred, *scans.levels * (len(fitted) <= MOST_PHOTOS)]
-    store.fill(fitted, readers if views.are_costly(len(fitted)) else [views.everywhere, *readers])
-    problem = Problem.of(data, normal, seed)
-    logger.info("Fitting the heads.")
-    choice = views.rivals(problem)
-    scans.challenge(problem, choice)
-    views.challenge(problem, choice, preset.early_exit)
-
-    trainer = GradientTrainer(problem, data, store, seed)
-    if epochs:
-        frozen, tuned = choice.chosen, trainer.finetune(model, epochs)
-        again = (views := Views(tuned, store)).rivals(trainer.problem)
-        views.challenge(trainer.problem, again, preset.early_exit)
-        newcomers = [replace(each, name=f"{each.name}, fine-tuned") for each in again.candidates]
-        trainer.challenge(choice, newcomers, "Fine-tuning")
-        if choice.chosen is not frozen:
-            model = tuned
-            choice.notes.append("The rivals in this table use the frozen backbone.")
-    if unifier:
-        unified = trainer.unify(model.replace(unifier=unifier), f"Zoom, {unifier} unifier")
-        trainer.challenge(choice, [unified], f"The {unifier} unifier")
-    by_passes = choice.chosen.by_passes
-    if preset.early_exit and by_passes and not by_passes[-2]["stopped"]:
-        choice.notes.append(
-            "Images seldom or never stop early: the held-out ones could not show that this is "
-            "safe. It needs more images, above all of rare classes."
-        )
-    return choice, problem
 
 
 def _is_file(data: Any) -> bool:

@@ -66,10 +66,9 @@ def plan_frames(
         # A level that is a little smaller may save a whole row of tiles.
         frames.append(at(coarser if coarser == 1 else fitted(coarser, cost(at(SLACK * coarser)))))
         coarser /= 2
-    if not short_side and scale < full:
-        while (scale := 2 * scale) < SLACK * full:
-            dearer.append(at(scale))
-        dearer.append(native)
+    while not short_side and cost(at(scale)) < SLACK**2 * cost(native):
+        scale *= 2
+        dearer.append(at(scale) if cost(at(scale)) < SLACK**2 * cost(native) else native)
     return frames, dearer
 
 

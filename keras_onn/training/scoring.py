@@ -14,7 +14,10 @@ from keras_onn.estimators.selection import beats_chance, paired_difference
 from keras_onn.inference.evaluation import judge
 from keras_onn.inference.metrics import Outcomes, encode, score
 from keras_onn.inference.predictor import Predictor
+from keras_onn.models import ONN
 from keras_onn.training.candidates import Candidate, Choice, Problem
+from keras_onn.training.store import Store
+from keras_onn.training.view_features import ViewFeatures
 
 __all__ = ["Scored", "score_choice"]
 
@@ -28,15 +31,19 @@ class Scored(NamedTuple):
     outcomes: Outcomes
 
 
-def score_choice(choice: Choice, problem: Problem, data: Collection, engine: str) -> Scored:
+def score_choice(choice: Choice, problem: Problem, data: Collection, store: Store) -> Scored:
     """Scores the chosen model and its rivals on the test split, or else out of fold."""
     chosen, test = choice.chosen, held_out(data.records)
     rows = [*(rival for rival in choice.rivals if rival is not chosen), chosen]
-    records, predictor = test or problem.some(chosen.photos), Predictor(chosen.assemble(), engine)
+    model, records = chosen.assemble(), test or problem.some(chosen.photos)
+    model.value_range = data.value_range
+    predictor = Predictor(model, store.engine)
 
     def outcomes_of(row: Candidate) -> Outcomes:
+        if test and row is chosen:
+            return judge(predictor, test)
         if test:
-            return judge(predictor if row is chosen else Predictor(row.assemble(), engine), test)
+            return _from_the_store(row.assemble(), test, store)
         kept = np.isin(row.photos, chosen.photos)
         answers = zip(records, row.probabilities[kept], row.passes[kept], strict=True)
         return score(answers, data.class_names, data.multi_label)
@@ -80,6 +87,17 @@ def score_choice(choice: Choice, problem: Problem, data: Collection, engine: str
         "skipped": data.skipped,
     }
     return Scored(predictor, metrics, records, ours)
+
+
+def _from_the_store(rival: ONN, records: Sequence[Record], store: Store) -> Outcomes:
+    """A rival reads one view, which the search for near copies has usually stored already."""
+    alone = Store(store.folder, store.engine, None, store.value_range)  # The other workers wait.
+    alone.fill(records, [features := ViewFeatures(rival, alone)])
+    rows = (
+        row for _, x in features.batches(records) for row in rival.gaze(rival.logits(x)).numpy()
+    )
+    answers = ((record, row, 1) for record, row in zip(records, rows, strict=True))
+    return score(answers, rival.class_names, rival.multi_label)
 
 
 def _chance(problem: Problem, records: Sequence[Record], ours: Outcomes) -> list[str]:

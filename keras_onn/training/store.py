@@ -13,10 +13,10 @@ from PIL import Image
 from threadpoolctl import threadpool_limits
 
 from keras_onn.data.checking import unchanged_bytes
-from keras_onn.data.images import decode_image, image_size
+from keras_onn.data.images import decode_image, image_size, pixels_in
 from keras_onn.data.records import Record
-from keras_onn.geometry import Size
-from keras_onn.parallel import batched, ordered_map, progress
+from keras_onn.geometry import Size, ValueRange
+from keras_onn.parallel import announced, batched, ordered_map, progress
 from keras_onn.training.cluster import Cluster
 
 __all__ = ["Reader", "Store", "key_of"]
@@ -49,11 +49,18 @@ class Store:
         folder: Where the store lives.
         engine: What runs the backbone, as for `Predictor`.
         cluster: The workers that share the reading.
+        value_range: As for `read_image`.
     """
 
-    def __init__(self, folder: Path, engine: str = "auto", cluster: Cluster | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        engine: str = "auto",
+        cluster: Cluster | None = None,
+        value_range: ValueRange | None = None,
+    ) -> None:
         self.folder, self.engine, self.cluster = folder, engine, cluster or Cluster()
-        self.path = folder / "features.db"
+        self.value_range, self.path = value_range, folder / "features.db"
 
     def fill(self, records: Sequence[Record], readers: Sequence[Reader]) -> int:
         """Computes the missing windows, from one decoding of a photo, and returns their number."""
@@ -75,7 +82,9 @@ class Store:
                 # All readers decide, so that a window does not depend on which others are missing.
                 size = image_size(data)
                 found: dict[str, np.ndarray] = {}
-                image = decode_image(data, tuple(np.max([r.least_size(size) for r in readers], 0)))
+                image = decode_image(
+                    data, tuple(np.max([r.least_size(size) for r in readers], 0)), self.value_range
+                )
                 for reader in readers:
                     if rest := (wanted & reader.windows.keys()) - found.keys():
                         with self.cluster.device(turn):
@@ -83,7 +92,10 @@ class Store:
                 row = [np.ravel(found.get(key, np.zeros(n, "f4"))) for key, n in lengths.items()]
                 return np.concatenate(row, dtype="float32")
 
-            rows = self.cluster.map(lambda share: ordered_map(compute, enumerate(share)), jobs)
+            def compute_all(share: Sequence[tuple[Record, np.ndarray]]) -> Iterator[np.ndarray]:
+                return ordered_map(compute, enumerate(share), lambda job: pixels_in(job[1][0].path))
+
+            rows = self.cluster.map(compute_all, jobs)
             entries = (
                 [
                     (record.digest, key, value.astype(bfloat16).tobytes())
@@ -93,7 +105,14 @@ class Store:
                 for row, (record, new) in zip(rows, jobs, strict=True)
             )
             with threadpool_limits(1):  # Each core is busy with a photo of its own.
-                for batch in batched(progress(entries, "Reading photos", len(jobs)), 8):
+                for batch in batched(
+                    progress(
+                        announced(entries, "Reading the photos", len(jobs)),
+                        "Reading photos",
+                        len(jobs),
+                    ),
+                    8,
+                ):
                     with database:
                         for photo in batch:
                             database.executemany("REPLACE INTO entries VALUES (?, ?, ?)", photo)

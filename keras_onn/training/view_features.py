@@ -25,7 +25,7 @@ class ViewFeatures:
 
     def __init__(self, model: ONN, store: Store) -> None:
         self.model, self.store = model, store
-        recipe = fingerprint(model.backbone), model.geometry.base_size
+        recipe = fingerprint(model.backbone), model.geometry.base_size, store.value_range
         self.keys = [key_of("view", recipe, box) for box in model.boxes]
         self.windows = dict.fromkeys(self.keys, model.backbone.width)
         self._engine = lazy_engine(model.backbone.with_map(), store.engine)

@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 
 import keras
@@ -167,3 +168,35 @@ def test_dropout_follows_each_of_vggs_pools():
     kinds = with_pool_dropout(build_backbone("VGG16", None, 32), 0.5).layers
     after = [b.rate for a, b in itertools.pairwise(kinds) if isinstance(a, layers.MaxPooling2D)]
     assert after == [0.5] * 5
+
+
+@pytest.mark.slow
+def test_a_checkpoint_from_tensorflow_pads_and_normalises_as_keras_does():
+    ours = build_backbone("EfficientNetB0", "timm/tf_efficientnet_b0.ns_jft_in1k", 64)
+    theirs = applications.EfficientNetB0(False, None, input_shape=(64, 64, 3), pooling="avg")
+    theirs.set_weights(
+        [
+            np.array([0.485, 0.456, 0.406]),
+            np.square([0.229, 0.224, 0.225]),
+            np.zeros(()),
+            *ours.get_weights(),
+        ]
+    )
+    pixels = random_images(1, 64, 64, 3).astype("float32")
+    np.testing.assert_allclose(as_numpy(ours(pixels)), as_numpy(theirs(pixels)), atol=1e-3)
+
+
+def test_a_checkpoints_config_is_obeyed_or_refused(tmp_path):
+    weights = tmp_path / "model.safetensors"
+    weights.write_bytes(b"tensors")
+    with pytest.raises(ValueError, match=r"needs timm's config\.json"):
+        timm.read_config(str(weights), "ResNet50")
+    config = {"architecture": "resnet50", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.5] * 3}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    standardize = timm.read_config(str(weights), "ResNet50").standardize
+    np.testing.assert_allclose(
+        as_numpy(standardize(np.array([[0.0, 255, 51]]))), [[-1, 1, -0.6]], 1e-5
+    )
+    (tmp_path / "config.json").write_text(json.dumps(config | {"architecture": "resnet50_gn"}))
+    with pytest.raises(ValueError, match="it is resnet50_gn"):
+        timm.read_config(str(weights), "ResNet50")

@@ -78,7 +78,7 @@ def test_evaluate_search_and_presets(call, marks, tmp_path):
     out = call("search", run.folder, path, "--json", "--out", tmp_path / "found.png")[1]
     assert json.loads(out.splitlines()[0])["label"] == "bars" and (tmp_path / "found.png").exists()
     listed = call("presets")[1]
-    assert all(name in listed for name in ONN_PRESETS | BRP_PRESETS)
+    assert all(name in listed for name in ONN_PRESETS | BRP_PRESETS) and "non-commercial" in listed
 
 
 def test_search_takes_folders(call, flaws, tmp_path):

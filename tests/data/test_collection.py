@@ -89,3 +89,21 @@ def test_unusable_data_gets_one_clear_message(good, bad, message, tmp_path, spoo
 def test_a_missing_source_is_named(spool):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         collect("nowhere", spool)
+
+
+def test_letter_case_makes_no_other_class_except_of_single_letters(tmp_path):
+    folders = {"train/Kiwi": 3, "train/kiwi": 1, "test/KIWI": 1, "train/a": 2, "train/A": 2}
+    write_photos(tmp_path, *(f"{name}/{n}.png" for name in folders for n in range(folders[name])))
+    found = collect(tmp_path, tmp_path)
+    assert found.class_names == ["A", "Kiwi", "a"] and "'kiwi' as 'Kiwi'" in found.notes[0]
+    assert found.split("test")[0].labels == ("Kiwi",)
+    assert collect(tmp_path, tmp_path, for_training=False, class_names=["kiWi"]).class_names == [
+        "kiWi"
+    ]
+
+
+def test_a_class_name_that_is_not_utf_8_is_refused_before_training(tmp_path):
+    write_photos(tmp_path, "tea/1.png", "tea/2.png", "cafe/1.png")
+    (tmp_path / "cafe").rename(tmp_path / "caf\udce9")
+    with pytest.raises(ValueError, match=r"caf.*not UTF-8"):
+        collect(tmp_path, tmp_path)

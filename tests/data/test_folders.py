@@ -53,5 +53,4 @@ def test_find_images_keeps_the_order_and_is_lazy(tmp_path):
     found = find_images(["./missing.jpg", tmp_path / "f", tmp_path / "empty"])
     assert next(found) == "./missing.jpg"
     assert [Path(next(found)).name for _ in range(3)] == ["z.png", "b.png", "c.png"]
-    with pytest.raises(ValueError, match=r"no images in .*empty"):
-        next(found)
+    assert list(found) == [str(tmp_path / "empty")]

@@ -56,7 +56,7 @@ def test_truncated_files_are_named(kind, tmp_path):
         (b"", "the file is empty"),
         (b"<html>Not found</html>", "not a JPEG"),
         (encode(noise(), "EPS"), "not a JPEG"),
-        (encode(np.ones((2, 2), np.float32), "TIFF"), "signed or 32-bit samples"),
+        (encode(np.ones((2, 2), np.float32), "TIFF"), "its samples run from 1 to 1"),
     ],
     ids=["missing", "empty", "html", "eps", "float"],
 )

@@ -63,10 +63,6 @@ def test_several_labels_in_a_cell_or_on_several_rows(folder):
     assert [record.labels for record in records] == [("cat", "dog"), (), ("x", "y", "z")]
 
 
-def test_labels_that_differ_only_in_capitals_are_reported(folder):
-    assert "'Cat', 'cat'" in read(folder, "path,label\na,Cat\nb,cat\nc,dog").notes[0]
-
-
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encodings_get_advice(encoding, folder):
     with pytest.raises(ValueError, match=r'm\.csv .* "CSV UTF-8"'):

@@ -123,3 +123,13 @@ def test_a_tfds_builder_is_prepared_and_read_offline(tmp_path, monkeypatch):
     by_folder = f"tfds:{tmp_path / 'tfds/tiny_fruit/1.0.0'}"
     assert collect(by_folder, tmp_path / "spool", for_training=False).records == found.split("val")
     assert attempts == []
+
+
+def test_a_failed_tfds_download_names_the_dataset(tmp_path, monkeypatch):
+    def dead_link(*arguments):
+        raise tfds.download.DownloadError("Failed to get url. HTTP code: 403.")
+
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setattr(TinyFruit, "_split_generators", dead_link)
+    with pytest.raises(OSError, match=r"could not download .*tiny_fruit.*403"):
+        collect("tfds:tiny_fruit", tmp_path / "spool")

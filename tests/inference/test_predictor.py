@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 import keras_onn
 from keras_onn import ONN, Predictor, build_backbone
 from keras_onn.inference import engine
-from tests.helpers import draw_marks, random_images, tiny_backbone
+from tests.helpers import draw_marks, nudged, random_images, tiny_backbone
 
 
 def matrix(results):
@@ -19,14 +20,14 @@ def matrix(results):
 
 @pytest.mark.parametrize("unifier", ["dense", "fold", "stacked", "context", "per_view"])
 def test_all_views_equal_the_keras_model(unifier, photos):
-    model = ONN(tiny_backbone(), 3, unifier=unifier, base_size=100)
+    model = nudged(ONN(tiny_backbone(), 3, unifier=unifier, base_size=100))
     paths = sorted(photos.glob("test/*/000.png"))
     expected = model(np.stack([Image.open(path) for path in paths]))
     np.testing.assert_allclose(matrix(Predictor(model).predict(paths, "all")), expected, atol=0.01)
 
 
 def test_images_stop_separately_whatever_their_batch(photos):
-    model = ONN(tiny_backbone(), 3, unifier="per_view")
+    model = nudged(ONN(tiny_backbone(), 3, unifier="per_view"))
     model.gaze.prior.assign(np.arange(16))
     paths = sorted(photos.glob("test/*/*"))
     *_, second, best = np.sort(matrix(Predictor(model).predict(paths, passes=1))).T
@@ -157,5 +158,46 @@ def test_old_conversions_are_pruned_and_other_files_stay(tmp_path, monkeypatch):
     for age, path in enumerate([mine, old, new]):
         path.write_bytes(bytes(100))
         os.utime(path, (age, age))
-    Predictor(ONN(tiny_backbone(), 2))
+    Predictor(nudged(ONN(tiny_backbone(), 2)))
     assert (old.exists(), new.exists(), mine.exists()) == (False, True, True)
+
+
+def test_an_empty_or_closed_folder_fails_alone(run, photos, tmp_path, monkeypatch):
+    good, iterdir = photos / "test/ribbed/000.png", Path.iterdir
+    (tmp_path / "empty").mkdir()
+    shutil.copytree(photos / "test/ribbed", tmp_path / "some/open")
+    (tmp_path / "some/closed").mkdir()
+    monkeypatch.setattr(
+        Path, "iterdir", lambda p: iterdir(p / "absent" if p.name == "closed" else p)
+    )
+    results = Predictor(run).predict([good, tmp_path / "empty", tmp_path / "some", good])
+    assert [result.label for result in results] == ["ribbed", None, None, *["ribbed"] * 5]
+    assert "no images" in results[1].error
+
+
+@pytest.mark.parametrize("keep", [0, 0.5])
+def test_a_damaged_conversion_is_made_again(keep, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_ONN_CACHE", str(tmp_path))
+    backbone, crops = build_backbone(tiny_backbone()), list(random_images(1, 32, 32, 3))
+    expected = engine.open_engine(backbone)(crops)
+    (entry,) = tmp_path.iterdir()
+    os.truncate(entry, int(keep * entry.stat().st_size))
+    again = engine.open_engine(backbone)
+    assert isinstance(again, engine.LiteRTEngine)
+    np.testing.assert_array_equal(again(crops), expected)
+
+
+def test_an_untrained_head_gives_no_answers(tmp_path):
+    model = ONN(tiny_backbone(), 3, levels=2)
+    for use in (Predictor, lambda m: keras_onn.export(m, tmp_path)):
+        with pytest.raises(ValueError, match="never trained"):
+            use(model.replace(merge="max"))
+
+
+def test_few_large_photos_are_held_at_once(photos, monkeypatch):
+    predictor, held = Predictor(nudged(ONN(tiny_backbone(), 3, unifier="mean", base_size=8000))), []
+    look = type(predictor.look).__call__
+    monkeypatch.setattr(
+        type(predictor.look), "__call__", lambda s, x, n: held.append(len(x)) or look(s, x, n)
+    )
+    assert len(predictor.predict(photos / "test", passes=1)) == 12 and max(held) == 1

@@ -68,7 +68,7 @@ def test_fit_finds_a_mark_anywhere():
     images = rng.normal(128, 4, (48, 60, 80, 3)).astype("float32")
     for image, (top, left) in zip(images[1::2], rng.integers(50, size=(24, 2)), strict=True):
         image[top : top + 8 : 2, left : left + 8] += 60
-    model = ScanClassifier(tiny_backbone(), 2)
+    model = ScanClassifier(tiny_backbone(), 2, normal="0")
     before = model.backbone.get_weights()[0]
     model.compile(
         keras.optimizers.Adam(0.03), "sparse_categorical_crossentropy", metrics=["accuracy"]

@@ -11,7 +11,7 @@ from PIL import Image
 import keras_onn
 from keras_onn.inference.metrics import score
 from keras_onn.report.html import render_report
-from tests.helpers import draw_marks, tiny_backbone
+from tests.helpers import draw_marks, nudged, tiny_backbone
 
 
 @pytest.fixture
@@ -26,7 +26,9 @@ def crowded(run, photos):
         "skipped": [["<img src=x>", "empty"]],
     }
     model = keras_onn.ScanClassifier(tiny_backbone(), class_names=names)
-    return render_report(run.metrics | changes, records, outcomes, keras_onn.Predictor(model))
+    return render_report(
+        run.metrics | changes, records, outcomes, keras_onn.Predictor(nudged(model))
+    )
 
 
 def test_it_is_small_and_refers_to_nothing_outside(crowded):
@@ -83,7 +85,7 @@ def test_a_strip_is_folded_to_a_size_that_one_can_read(flaws, tmp_path):
 def test_explain_outlines_the_views_that_were_read(stopper, photos):
     predictor, path = keras_onn.Predictor(stopper), photos / "test/ribbed/000.png"
     few, many = (
-        np.asarray(keras_onn.explain(predictor, path, n))[42:1242, 12:1212] for n in (1, "all")
+        np.asarray(keras_onn.explain(predictor, path, n))[42:1242, 12:1212] for n in (3, "all")
     )
     frames = [(picture == 255).all(axis=2).sum() for picture in (few, many)]
     assert 0 < 2 * frames[0] < frames[1]

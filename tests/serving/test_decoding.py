@@ -163,7 +163,7 @@ def test_it_survives_in_a_saved_model(tmp_path):
     module = tf.Module()
     module.read = tf.function(lambda data: decode(data, MAX_SIZE), [tf.TensorSpec([], tf.string)])
     tf.saved_model.save(module, tmp_path)
-    image, _ = tf.saved_model.load(tmp_path).read(turned(noise(), 8, "PNG"))
+    image, *_ = tf.saved_model.load(tmp_path).read(turned(noise(), 8, "PNG"))
     assert_shows(image, noise())
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -14,7 +15,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 import keras_onn
 from keras_onn import ONN, BRPClassifier, Predictor, ScanClassifier
 from recipes import litert_predict
-from tests.helpers import draw_marks, random_images, tiny_backbone
+from tests.helpers import draw_marks, nudged, random_images, tiny_backbone
 
 GRAPH_LOADER = """
 import json, sys
@@ -130,7 +131,7 @@ def test_warm_up_requests_are_servings_messages(exported):
     ids=["fold", "dense", "stacked", "scan", "brp"],
 )
 def test_every_variant_exports_in_both_formats(make, photos, tmp_path):
-    model, path = make(), photos / "test/ribbed/000.png"
+    model, path = nudged(make()), photos / "test/ribbed/000.png"
     expected = Predictor(model).predict(path)[0]
     probabilities = list(expected.probabilities.values())
     first, second = (keras_onn.export(model, tmp_path / k, k) for k in ("saved_model", "litert"))
@@ -177,3 +178,16 @@ def test_versions_count_up_and_formats_do_not_mix(run, tmp_path):
     with pytest.raises(FileExistsError, match="another format"):
         keras_onn.export(run, tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
+
+
+@pytest.mark.parametrize("kind", [ONN, ScanClassifier])
+def test_grouped_convolutions_need_no_xla(kind, photos, tmp_path):
+    convolutions = [keras.layers.Conv2D(8, 3, 2, "same", groups=n) for n in (1, 8, 2)]
+    backbone = keras.Sequential(
+        [keras.Input((32, 32, 3)), keras.layers.Rescaling(0.01), *convolutions]
+    )
+    model, path = nudged(kind(backbone, 3)), photos / "test/ribbed/000.png"
+    folder = keras_onn.export(model, tmp_path)
+    assert b"_XlaMustCompile" not in (folder / "saved_model.pb").read_bytes()
+    served = serve(tf.saved_model.load(folder).signatures, [path.read_bytes()])["probabilities"]
+    np.testing.assert_allclose(served, model(np.asarray(Image.open(path))[None]), atol=0.01)

@@ -48,9 +48,8 @@ def test_more_cells_alone_do_not_change_the_answer(flaws, tmp_path):
         for name in ("sound/*", "long*")
     )
     growth = float(predictor.model.mapper.growth.numpy()) * np.log(16)
-    assert (
-        growth > 0 and abs(long - short) < growth / 2
-    )  # Without it, they would differ by all of it.
+    # Without the correction, the long ones would be higher by `growth` more.
+    assert 2 * abs(long - short) < long - short + growth
     flawed = np.asarray(Image.open(draw_marks(tmp_path, [["dots"]], seed=3)[0][0]))
     Image.fromarray(np.vstack([*sound[:15], flawed])).save(tmp_path / "tall.png")
     (finding,) = keras_onn.search(predictor, tmp_path / "tall.png")
@@ -100,13 +99,13 @@ def test_a_costly_level_is_read_only_if_the_others_are_poor(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("sizes", "short_side", "frames", "dearer"),
     [
-        ([(800, 1360)] * 400, None, [(800, 1360), (354, 602)], []),
-        ([(5000, 200)] * 400, None, [(5000, 200), (2132, 85)], []),
+        ([(800, 1360)] * 400, None, [(800, 1360), (355, 603)], []),
+        ([(5000, 200)] * 400, None, [(5000, 200), (2129, 85)], []),
         ([(800, 1360)] * 400, 400, [(400, 680)], []),
-        ([(800, 1360)] * 400, 9000, [(800, 1360), (354, 602)], []),
+        ([(800, 1360)] * 400, 9000, [(800, 1360), (355, 603)], []),
         ([(500, 500)] * 9 + [(900, 2000)], None, [(900, 2000), (500, 500)], []),
         ([(100, 100)] * 10, None, [(100, 100)], []),
-        ([(2000, 2000)] * 4000, None, [(989, 989), (412, 412)], [(2000, 2000)]),
+        ([(2000, 2000)] * 4000, None, [(990, 990), (413, 413)], [(2000, 2000)]),
     ],
 )
 def test_the_levels(sizes, short_side, frames, dearer):

@@ -15,7 +15,7 @@ from keras import ops
 
 from keras_onn.backbones.graph import altered, copied, leaves
 from keras_onn.files import atomic
-from keras_onn.parallel import ordered_map, progress
+from keras_onn.parallel import announced, ordered_map, progress
 from keras_onn.training.cluster import Cluster
 
 __all__ = ["Recipe", "Task", "descend"]
@@ -122,6 +122,7 @@ def descend(
         return buffer.getvalue()
 
     restore(checkpoint.read_bytes() if checkpoint.exists() else b"")
+    resumed_at = len(losses)
     while len(losses) < recipe.epochs and _stalled(losses) < recipe.patience:
         epoch = len(losses)
         # The last step wraps round to the start, so that no replica is ever left without data.
@@ -134,7 +135,10 @@ def descend(
             rows = [task.load(n, np.random.default_rng([seed, epoch, n])) for n in items]
             return [np.concatenate(column) for column in zip(*rows, strict=True)]
 
-        for batch in progress(ordered_map(load, shares), f"{task.name}, epoch {epoch + 1}", steps):
+        batches = ordered_map(load, shares)
+        if epoch == resumed_at:
+            batches = announced(batches, task.name, steps, recipe.epochs - epoch)
+        for batch in progress(batches, f"{task.name}, epoch {epoch + 1}", steps):
             step(*map(cluster.distribute, batch))
         if cluster.workers > 1:
             restore(snapshot())
@@ -190,6 +194,10 @@ def _make_step(
             # The optimizer sums the replicas' gradients.
             loss = optimizer.scale_loss(loss / cluster.strategy.num_replicas_in_sync)
         weights = model.trainable_weights
-        optimizer.apply(tape.gradient(loss, weights), weights)
+        first, *others = gradients = tape.gradient(loss, weights)
+        # Loss scaling looks for an overflow on the first replica alone, so all must share it.
+        nan_or_zero = tf.add_n([tf.reduce_sum(0 * each) for each in gradients if each is not None])
+        shared = tf.distribute.get_replica_context().all_reduce("sum", nan_or_zero)
+        optimizer.apply([first + shared, *others], weights)
 
     return tf.function(lambda *batch: cluster.strategy.run(on_replica, batch), autograph=False)

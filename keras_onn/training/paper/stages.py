@@ -55,8 +55,8 @@ class Stages:
     Example:
 
     >>> model = keras_onn.ONN("MobileNetV3Small", 3, weights=None, crop_size=32, levels=2)
-    >>> stages = Stages(model, "photos", cache="work")
-    >>> len(stages.unification(Recipe(epochs=2))), stages.score_merged()["images"]
+    >>> stages, recipe = Stages(model, "photos", cache="work"), keras_onn.training.Recipe(epochs=2)
+    >>> len(stages.unification(recipe)), stages.score_merged()["images"]
     (2, 12)
     """
 
@@ -79,7 +79,7 @@ class Stages:
                 "separate views. Train a stacked model with `fit`."
             )
         self.model, self.data, self.engine, self.seed = model, data, engine, seed
-        self.cluster = Cluster(strategy)
+        self.cluster, model.value_range = Cluster(strategy), data.value_range
         self.head = LinearUnifier(model.num_classes, "per_view")
         self.head.build((None, 1, model.backbone.width))
         self.head.set_weights([np.zeros_like(weight) for weight in self.head.get_weights()])
@@ -147,7 +147,9 @@ class Stages:
         geometry = model.geometry
 
         def load(item: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-            image = read_image(unchanged_bytes(train[item]), geometry.base_size)
+            image = read_image(
+                unchanged_bytes(train[item]), geometry.base_size, self.data.value_range
+            )
             crops = []
             for box in stacks[int(rng.integers(len(stacks)))]:
                 crop = cut_view(
@@ -168,7 +170,9 @@ class Stages:
 
     def _descend(self, task: Task, recipe: Recipe, inputs: object) -> list[float]:
         records = [(record.digest, record.labels, record.split) for record in self.data.records]
-        key = hashlib.sha256(repr((task.name, recipe, inputs, records, self.seed)).encode())
+        key = hashlib.sha256(
+            repr((task.name, recipe, inputs, records, self.data.value_range, self.seed)).encode()
+        )
         for weight in task.model.get_weights():
             key.update(weight.tobytes())
         checkpoint = self.cache / f"checkpoint-{key.hexdigest()[:24]}.npz"
@@ -179,7 +183,7 @@ class Stages:
         geometry, read = self.model.geometry, KerasEngine(self.model.backbone)
 
         def classify(record: Record) -> np.ndarray:
-            image = read_image(unchanged_bytes(record), geometry.base_size)
+            image = read_image(unchanged_bytes(record), geometry.base_size, self.data.value_range)
             (vectors,) = read([cut_view(image, geometry.crop_size, box) for box in boxes])
             return self._activate(self.head(vectors[None]))[0]
 
@@ -187,7 +191,8 @@ class Stages:
         return progress(rows, "Scoring", len(records))
 
     def _features(self, records: Sequence[Record]) -> ViewFeatures:
-        features = ViewFeatures(self.model, Store(self.cache, self.engine, self.cluster))
+        store = Store(self.cache, self.engine, self.cluster, self.data.value_range)
+        features = ViewFeatures(self.model, store)
         features.store.fill(records, [features])
         return features
 

@@ -1,0 +1,125 @@
+"""From a preset and the user's options to the candidate that a run keeps."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from keras_onn.backbones.own_head import OwnHead
+from keras_onn.data.collection import Collection
+from keras_onn.estimators.losses import activate
+from keras_onn.geometry import as_size
+from keras_onn.models import ONN
+from keras_onn.models.onn_presets import ONNPreset
+from keras_onn.training.candidates import Candidate, Choice, Problem
+from keras_onn.training.copies import with_copies_marked
+from keras_onn.training.frozen import Scans, Views
+from keras_onn.training.gradient import GradientTrainer
+from keras_onn.training.normal import find_normal
+from keras_onn.training.scans import MOST_PHOTOS
+from keras_onn.training.store import Reader, Store
+from keras_onn.training.view_features import ViewFeatures
+
+__all__ = ["choose_model"]
+
+logger = logging.getLogger("keras_onn")
+
+MOST_VIEWS, MOST_WIDTH = 4096, 8192
+MOST_ENLARGED, ALWAYS_ALLOWED = (
+    4,
+    1100,
+)  # Times the photos' longest side; and pixels, for the paper.
+
+
+def choose_model(
+    preset: ONNPreset, data: Collection, store: Store, options: dict[str, Any], seed: int
+) -> tuple[Choice, Problem, Collection]:
+    """The choice, what it was made on, and `data` with its near copies marked."""
+    normal, notes = find_normal(options.pop("normal", "auto"), data.class_names, data.multi_label)
+    data.notes.extend(notes)
+    epochs = options.pop("finetune_epochs", preset.finetune_epochs)
+    is_paper = preset.training == "paper"
+    if is_paper and not epochs:
+        raise ValueError("The paper trains every stage, so `finetune_epochs` must be at least 1.")
+    unifier = None if is_paper else options.pop("unifier", None)
+    arguments = preset.arguments(**options) | ({} if is_paper else {"unifier": "mean"})
+    own_head = arguments["backbone"].take_own_head()
+    model = _on_views(arguments | {"normal": normal}, data)
+
+    views = Views(model.replace(unifier="mean") if is_paper else model, store)
+    if not is_paper:
+        short_side = (
+            min(as_size(options["base_size"], "base_size")) if "base_size" in options else None
+        )
+        scans, fitted = (
+            Scans(model, data, store, short_side),
+            data.split("train") + data.split("val"),
+        )
+        # One decoding serves all that is sure to be needed. Of many photos, scans take only some.
+        readers: list[Reader] = [views.centred, *scans.levels * (len(fitted) <= MOST_PHOTOS)]
+        store.fill(fitted, readers + [views.everywhere] * (not views.are_costly(len(fitted))))
+    data = with_copies_marked(data, views.centred)
+    problem = Problem.of(data, normal, seed)
+    trainer = GradientTrainer(problem, data, store, seed)
+    if is_paper:
+        return trainer.follow_paper(model, epochs), problem, data
+
+    logger.info("Fitting the heads.")
+    choice = views.rivals(problem)
+    scans.challenge(problem, choice)
+    views.challenge(problem, choice, preset.early_exit)
+    choice.rivals += _own_classifier(own_head, views.centred, problem)
+    if epochs:
+        frozen, tuned = choice.chosen, trainer.finetune(model, epochs)
+        again = (views := Views(tuned, store)).rivals(trainer.problem)
+        views.challenge(trainer.problem, again, preset.early_exit)
+        newcomers = [replace(each, name=f"{each.name}, fine-tuned") for each in again.candidates]
+        trainer.challenge(choice, newcomers, "Fine-tuning")
+        if choice.chosen is not frozen:
+            model = tuned
+            choice.notes.append("The rivals in this table use the frozen backbone.")
+    if unifier:
+        unified = trainer.unify(model.replace(unifier=unifier), f"Zoom, {unifier} unifier")
+        trainer.challenge(choice, [unified], f"The {unifier} unifier")
+    by_passes = choice.chosen.by_passes
+    if preset.early_exit and by_passes and not by_passes[-2]["stopped"]:
+        choice.notes.append(
+            "Images seldom or never stop early: the held-out ones could not show that this is "
+            "safe. It needs more images, above all of rare classes."
+        )
+    return choice, problem, data
+
+
+def _on_views(arguments: dict[str, Any], data: Collection) -> ONN:
+    crop, longest = arguments["backbone"].crop_size, max(map(max, data.sizes.values()))
+    if not arguments.keys() & {"zoom", "base_size"}:
+        zoom = data.base_side / max(crop) if data.base_side > max(crop) else 2
+        arguments["base_size"] = tuple(round(zoom * length) for length in crop)
+    elif np.max(arguments.get("base_size", 0)) > max(MOST_ENLARGED * longest, ALWAYS_ALLOWED):
+        raise ValueError(
+            f"`base_size` is {arguments['base_size']}, but no photo has a side over {longest} px. "
+            "Enlarging them that much adds work and no detail."
+        )
+    if (width := arguments["backbone"].width) > MOST_WIDTH:
+        raise ValueError(
+            f"The backbone gives {width:,} features, over {MOST_WIDTH:,}. If it flattens a feature "
+            "map, name that map's layer in --feature-layer."
+        )
+    model = ONN(**arguments, class_names=data.class_names, multi_label=data.multi_label)
+    if model.passes > MOST_VIEWS:
+        raise ValueError(f"These options give {model.passes:,} views a photo, over {MOST_VIEWS:,}.")
+    return model
+
+
+def _own_classifier(
+    head: OwnHead | None, centred: ViewFeatures, problem: Problem
+) -> list[Candidate]:
+    """The classifier that the backbone came from. It may know these photos, so it is only shown."""
+    linear = head and head.for_classes(len(problem.class_names), problem.multi_label)
+    if linear is None:
+        return []
+    model, scored = centred.model.replace(views=[0], normalize=False), problem.folds.scored
+    model.unifier.start_from(linear)
+    answers = activate(linear(centred.load(problem.some(scored), [0])[:, 0]), problem.multi_label)
+    return [Candidate("Your classifier", scored, answers, np.ones(len(scored)), lambda: model)]
