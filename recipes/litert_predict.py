@@ -19,12 +19,15 @@ class Classifier:
         self.model = Interpreter(str(folder / "model.tflite"))
         self.model.allocate_tensors()
         stated = folder / "value_range.json"
-        self.black, self.white = json.loads(stated.read_bytes()) if stated.exists() else (0, 65536)
+        self.value_range: list[float] = (
+            json.loads(stated.read_bytes()) if stated.exists() else [0, 65536]
+        )
 
     def read(self, path: Path) -> Image.Image:
         photo = ImageOps.exif_transpose(Image.open(path))
         if photo.mode.startswith(("I", "F")):  # Grey, with more than 8 bits.
-            grey = (np.asarray(photo, "float32") - self.black) * 256 / (self.white - self.black)
+            black, white = self.value_range
+            grey = (np.asarray(photo, "float32") - black) * 256 / (white - black)
             photo = Image.fromarray(grey.clip(0, 255).astype("uint8"))
         return photo.convert("RGB")
 

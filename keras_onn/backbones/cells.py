@@ -45,7 +45,7 @@ def cell_backbone(backbone: keras.Model, depths: Sequence[str]) -> keras.Model |
     by_stride: dict[int, Tensor] = {}
 
     def watch(layer: Any, output: Any) -> None:
-        shape = getattr(output, "shape", ())
+        shape: Any = getattr(output, "shape", ())
         # A map of one cell is a pooled vector, such as a squeeze-and-excite block's.
         is_map = len(shape) == 4 and all(side and side > 1 for side in shape[1:3])
         # With no more channels than colours, it is still the pixels.

@@ -18,7 +18,8 @@ def rewire(
 
     `call(layer, x)`, if not None, stands for `layer(x)`. `watch` sees each new layer's output.
     """
-    inputs, names = keras.Input(model.input_shape[1:]), set()
+    inputs = keras.Input(model.input_shape[1:])
+    names: set[str] = set()
     outputs: list[Tensor] = []
 
     def visit(layer: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -36,7 +36,7 @@ class Collection:
         sizes: Each image's upright height and width, by its digest.
         has_own_validation: Whether the source brought the `val` split.
         value_range: What is black and white in files of more than 8 bits, if there are any.
-        seed: Of the validation split that we make.
+        seed: Of the splits and folds that we make, and of training.
     """
 
     records: list[Record]

@@ -121,7 +121,8 @@ class ViewLook(_SquashingLook):
     def _look(
         self, images: Sequence[Image.Image], passes: int | None, cells: np.ndarray | None = None
     ) -> Progress:
-        model, first_maps = self.model, []
+        model = self.model
+        first_maps: list[Any] = []
 
         def read(wanted: Any, notes: Any) -> tuple[Any, Any, Any]:
             photos, views = wanted.numpy().nonzero()

@@ -66,7 +66,7 @@ class Problem:
     normal: str | None
 
     @classmethod
-    def of(cls, data: Collection, normal: str | None = None, seed: int = 0) -> "Problem":
+    def of(cls, data: Collection, normal: str | None = None) -> "Problem":
         """With the data's validation split as the one fold, if that is the user's own."""
         records = sorted(
             data.split("train") + data.split("val"), key=lambda r: (r.digest, r.labels)
@@ -74,7 +74,7 @@ class Problem:
         targets = encode(records, data.class_names)
         folds = Folds.given(targets, np.array([record.split == "val" for record in records]))
         if not data.has_own_validation:
-            across = Folds.across(targets, bundle_numbers(records), seed)
+            across = Folds.across(targets, bundle_numbers(records), data.seed)
             folds = across if len(across) else folds
         return cls(records, targets, folds, data.class_names, data.multi_label, normal)
 

@@ -26,50 +26,38 @@ __all__ = ["choose_model"]
 logger = logging.getLogger("keras_onn")
 
 MOST_VIEWS, MOST_WIDTH = 4096, 8192
-MOST_ENLARGED, ALWAYS_ALLOWED = (
-    4,
-    1100,
-)  # Times the photos' longest side; and pixels, for the paper.
+MOST_ENLARGED = 4  # Times the photos' longest side.
+ALWAYS_ALLOWED = 1100  # Pixels: the paper enlarges any photo to 1068.
 
 
 def choose_model(
-    preset: ONNPreset, data: Collection, store: Store, options: dict[str, Any], seed: int
+    preset: ONNPreset, data: Collection, store: Store, options: dict[str, Any]
 ) -> tuple[Choice, Problem, Collection]:
     """The choice, what it was made on, and `data` with its near copies marked."""
     normal, notes = find_normal(options.pop("normal", "auto"), data.class_names, data.multi_label)
     data.notes.extend(notes)
     epochs = options.pop("finetune_epochs", preset.finetune_epochs)
-    is_paper = preset.training == "paper"
-    if is_paper and not epochs:
-        raise ValueError("The paper trains every stage, so `finetune_epochs` must be at least 1.")
-    unifier = None if is_paper else options.pop("unifier", None)
-    arguments = preset.arguments(**options) | ({} if is_paper else {"unifier": "mean"})
+    if preset.training == "paper":
+        return _follow_paper(preset.arguments(**options, normal=normal), data, store, epochs)
+    unifier = options.pop("unifier", None)
+    arguments = preset.arguments(**options, unifier="mean", normal=normal)
     own_head = arguments["backbone"].take_own_head()
-    model = _on_views(arguments | {"normal": normal}, data)
+    model, fitted = _on_views(arguments, data), data.split("train") + data.split("val")
+    short_side = options.get("base_size") and min(as_size(options["base_size"], "base_size"))
+    views, scans = Views(model, store), Scans(model, data, store, short_side)
 
-    views = Views(model.replace(unifier="mean") if is_paper else model, store)
-    if not is_paper:
-        short_side = (
-            min(as_size(options["base_size"], "base_size")) if "base_size" in options else None
-        )
-        scans, fitted = (
-            Scans(model, data, store, short_side),
-            data.split("train") + data.split("val"),
-        )
-        # One decoding serves all that is sure to be needed. Of many photos, scans take only some.
-        readers: list[Reader] = [views.centred, *scans.levels * (len(fitted) <= MOST_PHOTOS)]
-        store.fill(fitted, readers + [views.everywhere] * (not views.are_costly(len(fitted))))
+    # One decoding serves all that is sure to be needed. Of many photos, scans take only some.
+    readers: list[Reader] = [views.centred, *scans.levels * (len(fitted) <= MOST_PHOTOS)]
+    store.fill(fitted, readers + [views.everywhere] * (not views.are_costly(len(fitted))))
     data = with_copies_marked(data, views.centred)
-    problem = Problem.of(data, normal, seed)
-    trainer = GradientTrainer(problem, data, store, seed)
-    if is_paper:
-        return trainer.follow_paper(model, epochs), problem, data
+    problem = Problem.of(data, normal)
 
     logger.info("Fitting the heads.")
     choice = views.rivals(problem)
     scans.challenge(problem, choice)
     views.challenge(problem, choice, preset.early_exit)
     choice.rivals += _own_classifier(own_head, views.centred, problem)
+    trainer = GradientTrainer(problem, data, store)
     if epochs:
         frozen, tuned = choice.chosen, trainer.finetune(model, epochs)
         again = (views := Views(tuned, store)).rivals(trainer.problem)
@@ -89,6 +77,18 @@ def choose_model(
             "safe. It needs more images, above all of rare classes."
         )
     return choice, problem, data
+
+
+def _follow_paper(
+    arguments: dict[str, Any], data: Collection, store: Store, epochs: int
+) -> tuple[Choice, Problem, Collection]:
+    if not epochs:
+        raise ValueError("The paper trains every stage, so `finetune_epochs` must be at least 1.")
+    arguments["backbone"].take_own_head()
+    model = _on_views(arguments, data)
+    data = with_copies_marked(data, Views(model.replace(unifier="mean"), store).centred)
+    problem = Problem.of(data, model.normal)
+    return GradientTrainer(problem, data, store).follow_paper(model, epochs), problem, data
 
 
 def _on_views(arguments: dict[str, Any], data: Collection) -> ONN:

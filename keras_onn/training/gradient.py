@@ -30,12 +30,12 @@ UNIFYING = Recipe(epochs=20, optimizer="adamw", batch_size=160)
 class GradientTrainer:
     """Trains on all folds but one, since training once for each would take too long."""
 
-    def __init__(self, problem: Problem, data: Collection, store: Store, seed: int = 0) -> None:
+    def __init__(self, problem: Problem, data: Collection, store: Store) -> None:
         fold, scored = problem.folds.fold, problem.folds.scored
 
         def coverage(number: int) -> tuple[int, list[float]]:
             sizes = problem.targets[fold == number].sum(axis=0)
-            return np.count_nonzero(sizes), sorted(sizes)
+            return int(np.count_nonzero(sizes)), sorted(sizes)
 
         # On a fold without the rare class, a model that never answers it would look perfect.
         is_held = fold == max(np.unique(fold[scored]), key=coverage)
@@ -43,7 +43,7 @@ class GradientTrainer:
         splits = zip(problem.records, np.where(is_held, "val", "train").tolist(), strict=True)
         self.problem = replace(problem, folds=folds)
         self.data = replace(data, records=[replace(record, split=name) for record, name in splits])
-        self.store, self.seed = store, seed
+        self.store = store
 
     def challenge(self, choice: Choice, newcomers: Sequence[Candidate], what: str) -> None:
         """Lets `newcomers` compete with the chosen candidate, on the photos that all answered."""
@@ -103,6 +103,8 @@ class GradientTrainer:
         return Choice(chosen, rivals, [*rivals, chosen], [note])
 
     def _stages(self, model: ONN) -> Stages:
-        store = self.store
-        options = {"strategy": store.cluster.strategy, "engine": store.engine, "seed": self.seed}
-        return Stages(model, self.data, store.folder, **options)  # type: ignore[arg-type]
+        store, data = self.store, self.data
+        strategy = store.cluster.strategy
+        return Stages(
+            model, data, store.folder, strategy=strategy, engine=store.engine, seed=data.seed
+        )

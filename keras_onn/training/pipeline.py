@@ -159,7 +159,7 @@ def _train(
     if preset in BRP_PRESETS:
         choice, problem = train_brp(preset, data, seed)
     else:
-        choice, problem, data = choose_model(ONN_PRESETS[preset], data, store, dict(options), seed)
+        choice, problem, data = choose_model(ONN_PRESETS[preset], data, store, dict(options))
     if store.cluster.rank == 0:
         predictor, metrics, records, outcomes = score_choice(choice, problem, data, store)
         report = render_report(metrics, records, outcomes, predictor)

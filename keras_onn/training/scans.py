@@ -1,7 +1,7 @@
 """Candidates on cells: a scan at each resolution and depth."""
 
+import bisect
 import functools
-import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -51,8 +51,8 @@ def plan_frames(
 
     def fitted(scale: float, most_tiles: float) -> float:
         """The largest scale up to `scale` that takes no more tiles."""
-        scales = (scale * 0.99**step for step in itertools.count())
-        return next(each for each in scales if cost(at(each)) <= most_tiles)
+        scales = scale * 0.99 ** np.arange(1000)
+        return scales[bisect.bisect_left(scales, True, key=lambda s: cost(at(s)) <= most_tiles)]
 
     native, full = (int(largest[int(is_tall)]), int(largest[1 - is_tall])), max(largest / typical)
     if short_side:

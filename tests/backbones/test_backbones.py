@@ -174,16 +174,10 @@ def test_dropout_follows_each_of_vggs_pools():
 def test_a_checkpoint_from_tensorflow_pads_and_normalises_as_keras_does():
     ours = build_backbone("EfficientNetB0", "timm/tf_efficientnet_b0.ns_jft_in1k", 64)
     theirs = applications.EfficientNetB0(False, None, input_shape=(64, 64, 3), pooling="avg")
-    theirs.set_weights(
-        [
-            np.array([0.485, 0.456, 0.406]),
-            np.square([0.229, 0.224, 0.225]),
-            np.zeros(()),
-            *ours.get_weights(),
-        ]
-    )
+    theirs.set_weights([*theirs.get_weights()[:3], *ours.get_weights()])
     pixels = random_images(1, 64, 64, 3).astype("float32")
-    np.testing.assert_allclose(as_numpy(ours(pixels)), as_numpy(theirs(pixels)), atol=1e-3)
+    standard = (pixels - [123.675, 116.28, 103.53]) / [0.229, 0.224, 0.225]  # Keras divides by 255.
+    np.testing.assert_allclose(as_numpy(ours(pixels)), as_numpy(theirs(standard)), atol=1e-3)
 
 
 def test_a_checkpoints_config_is_obeyed_or_refused(tmp_path):

@@ -137,11 +137,7 @@ def test_the_store_notices_a_change_to_a_custom_layers_code(photos, tmp_path):
         ({"base_size": 8000}, "no photo has a side over 128 px"),
         ({"levels": 100_000}, "at most 32"),
         (
-            {
-                "base_size": 1100,
-                "levels": 32,
-                "focal_points": [(n / 200, n / 200) for n in range(200)],
-            },
+            {"base_size": 1100, "levels": 32, "focal_points": "grid"},
             "views a photo",
         ),
     ],
@@ -160,7 +156,7 @@ def test_long_work_says_how_long_and_where(photos, tmp_path, monkeypatch, caplog
             parallel, "time", type("Clock", (), {"monotonic": iter(range(1, 9999)).__next__})
         )
         list(parallel.announced(range(600), "Reading", 600))
-    assert "CPU core" in caplog.text and "Reading will take about 12 min." in caplog.text
+    assert "CPU core" in caplog.text and "Reading will take about 10 min." in caplog.text
 
 
 def test_a_reader_that_leaves_does_not_cost_the_model(photos, tmp_path):
