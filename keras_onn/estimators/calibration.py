@@ -7,8 +7,8 @@ from keras_onn.estimators.losses import photo_weights
 
 __all__ = ["calibrate"]
 
-# The prior's deviation of the factor on standardised scores. It keeps a small, faultless sample
-# from asking for certainty. Softened targets would too, but they let strong cases move the line.
+# The prior's deviation of the factor on standardised scores. It keeps the fit finite if they are
+# faultless. Softened targets would too, but they let strong cases move the line.
 PLAUSIBLE_SCALE = 5.0
 SHARING = 0.2  # How firmly each of several labels is pulled towards the fit of all of them.
 
@@ -76,5 +76,13 @@ def calibrate(
     bounds = [(1e-3, None)] * width + [(None, None)] * width  # A negative factor would undo a max.
     best = optimize.minimize(loss, np.repeat([1.0, 0.0], width), jac=True, bounds=bounds)
     slope, shift = best.x.reshape(2, width)
+    if not multi_label:
+        # By the rule of succession, a small sample cannot ask for certainty. The line stays put.
+        def excess(share: float) -> float:
+            chances = special.softmax(share * (slope * design[0] + shift * design[1]), axis=1)
+            return shares @ (chances * targets).sum(axis=1) - 1 + 1 / (counts.sum() + 2)
+
+        share = optimize.brentq(excess, 0, 1) if excess(0) < 0 < excess(1) else 1
+        slope, shift = share * slope, share * shift
     factor = np.broadcast_to(slope / spread, classes)
     return factor, shift * shifted - factor * centre

@@ -34,7 +34,7 @@ def test_glaring_flaws_do_not_pull_the_line_away_from_faint_ones():
 
 def test_a_faultless_sample_is_not_certain():
     factor, _ = calibrate(np.eye(2)[[0, 1] * 3], np.eye(2)[[0, 1] * 3])
-    assert 0.9 < special.expit(factor[0]) < 0.995
+    assert special.expit(factor[0]) == pytest.approx(7 / 8)
 
 
 def test_scores_that_are_noise_give_even_odds():
