@@ -1,5 +1,6 @@
 """Level sizes, crop windows and distinct views: section 3.2 of the ONN paper, in pure Python."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -129,6 +130,7 @@ class Geometry:
         crop, base = levels[0], levels[-1]
         on_grid = isinstance(focal_points, str) and focal_points == "grid"
 
+        @functools.cache  # A grid asks the same for each of its rows and columns.
         def start(point: float, level: int, axis: int) -> int:
             side = levels[level][axis]
             exact = window_start(point, side, crop[axis])

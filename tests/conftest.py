@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import keras
 import pytest
@@ -53,6 +54,11 @@ def run(photos, tmp_path_factory):
     return keras_onn.train(photos, out, backbone=tiny_backbone(), base_size=64, verbose=False)
 
 
+def at_full_size():
+    """A shrunken mark leaves a trace that suffices to win, but not to test boxes with."""
+    return mock.patch("keras_onn.training.scans.LEAST_AREA", 1000)
+
+
 @pytest.fixture(scope="session")
 def marks(tmp_path_factory):
     """A run on small marks that lie anywhere, and the test files with their marks' corners."""
@@ -64,7 +70,8 @@ def marks(tmp_path_factory):
     draw_marks(folder / "data/train", kinds * 40)
     test = draw_marks(folder / "data/test", kinds * 10, seed=1)
     options = {"backbone": tiny_backbone(), "levels": 3, "base_size": 128, "verbose": False}
-    return keras_onn.train(folder / "data", folder / "run", **options), test
+    with at_full_size():
+        return keras_onn.train(folder / "data", folder / "run", **options), test
 
 
 @pytest.fixture(scope="session")
@@ -74,7 +81,8 @@ def flaws(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("flaws")
     draw_marks(folder / "data", [["dots"]] * 15 + [["sound"]] * 100)
-    return train(folder / "data", folder / "run", base_size=128)
+    with at_full_size():
+        return train(folder / "data", folder / "run", base_size=128)
 
 
 @pytest.fixture(scope="session")

@@ -114,11 +114,7 @@ def collect(
     if for_training:
         records = _drop_unseen_classes(records, multi_label, notes)
         notes += _overlaps(records)
-        kinds = {record.labels for record in records if record.split == "val"}
-        if len(kinds) == 1:  # A model that always gave that answer would look perfect.
-            notes.append("The val split shows one class only, so it joins the training images.")
-            records = [replace(r, split="train") if r.split == "val" else r for r in records]
-        if not (has_own := len(kinds) > 1):
+        if not (has_own := any(record.split == "val" for record in records)):
             records = _with_validation(records, seed, name)
     skipped = [(record.path, reason) for record, reason in checked.failures]
     classes = sorted(_classes(records))

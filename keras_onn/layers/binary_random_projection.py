@@ -36,7 +36,7 @@ class BinaryRandomProjection(WiredLayer):
 
     Example:
         >>> layer = BinaryRandomProjection(units=3, patch_size=10, density=0.1, seed=0)
-        >>> ops.convert_to_numpy(layer(np.ones((1, 28, 28, 1)))).tolist()
+        >>> keras.ops.convert_to_numpy(layer(np.ones((1, 28, 28, 1)))).tolist()
         [[10.0, 10.0, 10.0]]
     """
 

@@ -32,10 +32,10 @@ class WinnerTakeAll(keras.layers.Layer):
             weakest unit if all win), which is 0 for a winner that ties with it.
 
     Example:
-        >>> x = ops.array([[3.0, 9.0, 1.0, 7.0]])
-        >>> ops.convert_to_numpy(WinnerTakeAll(k=2)(x)).tolist()
+        >>> x = keras.ops.array([[3.0, 9.0, 1.0, 7.0]])
+        >>> keras.ops.convert_to_numpy(WinnerTakeAll(k=2)(x)).tolist()
         [[0.0, 9.0, 0.0, 7.0]]
-        >>> ops.convert_to_numpy(WinnerTakeAll(fraction=0.5, mode="margin")(x)).tolist()
+        >>> keras.ops.convert_to_numpy(WinnerTakeAll(fraction=0.5, mode="margin")(x)).tolist()
         [[0.0, 6.0, 0.0, 4.0]]
     """
 

@@ -101,7 +101,8 @@ class ONN(PixelClassifier, keras.Model):
             level_sizes(levels, backbone.crop_size, zoom, base_size), focal_points
         )
         places = _places(geometry, unifier, views)
-        boxes = [geometry.boxes[place] for place in places]
+        all_boxes = geometry.boxes
+        boxes = [all_boxes[place] for place in places]
         own = backbone.own_head and backbone.own_head.for_classes(len(names), multi_label)
         is_full = unifier == "dense" and 2 * len(names) > DENSE_UNITS
         own = None if unifier == "fold" or is_full or (normalize and unifier != "dense") else own

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -148,6 +149,10 @@ def _train(
     run: Run, data: Collection, store: Store, options: dict[str, Any], settings: dict[str, Any]
 ) -> None:
     preset, seed = settings["preset"], settings["seed"]
+    if data.has_own_validation and len({record.labels for record in data.split("val")}) == 1:
+        # A model that always gave that answer would look perfect.
+        data.notes.append("The val split shows one class only, so it joins the training images.")
+        data = replace(data, has_own_validation=False).with_records(data.records)
     is_folded = preset not in BRP_PRESETS and not data.has_own_validation
     sizes = Counter(record.split for record in data.as_given(is_folded))
     counts = ", ".join(f"{sizes[split]:,} {split}" for split in SPLITS)

@@ -76,12 +76,13 @@ def test_floats_beside_16_bits_are_refused(tmp_path):
         collect(tmp_path, tmp_path)
 
 
-def test_the_range_travels_with_the_model(flaws, tmp_path):
+def test_the_range_travels_with_the_model(flaws, tmp_path, monkeypatch):
     data = shutil.copytree(flaws.settings["data"], tmp_path / "data")
     plain = [path for path, _ in draw_marks(tmp_path / "new", [["dots"], ["sound"]], seed=1)]
     deep = [shutil.copy(path, path.with_name("deep.png")) for path in plain]
     for path in [*data.glob("*/*"), *deep]:
         path.write_bytes(encode(np.asarray(Image.open(path)).astype("uint16") * 4))
+    monkeypatch.setattr("keras_onn.training.scans.LEAST_AREA", 1000)  # So that nothing is resized.
     run = train(data, tmp_path / "run", base_size=128)
     results = keras_onn.Predictor(run).predict(deep + plain)
     assert [result.label for result in results] == ["dots", "sound"] * 2
