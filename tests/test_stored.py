@@ -6,12 +6,14 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from packaging.version import Version
 from PIL import Image
 
 import keras_onn
 from keras_onn.runs import FORMAT_VERSION
 
 
+@pytest.mark.skipif(Version(keras.__version__) < Version("3.16"), reason="a newer Keras wrote them")
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_stored_files_open(version, tmp_path):
     folder = Path(__file__).parent / "stored" / str(version)

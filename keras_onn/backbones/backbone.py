@@ -20,10 +20,9 @@ class Backbone(keras.Model):
         own_head: The layer that was cut off a user's classifier. It is not saved.
     """
 
-    def __init__(
-        self, inputs: Tensor, outputs: Tensor, name: str | None = None, **kwargs: Any
-    ) -> None:
-        super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
+    # Only with this signature does every supported Keras save a subclass's graph.
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         vector = self.outputs[0]
         self._own = SimpleNamespace(head=None)  # Keras would wrap and track a tuple.
         pools = [layer for layer in self.layers if isinstance(layer, layers.GlobalAveragePooling2D)]

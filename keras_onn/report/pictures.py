@@ -79,7 +79,7 @@ def draw_evidence(
     ]
     below = LINE + picture.height + 2 * MARGIN
     page = Image.new("RGB", (WIDTH + 2 * MARGIN, below + LINE + CLOSE_UP + MARGIN), "white")
-    page.paste(picture, ((page.width - picture.width) // 2, LINE + MARGIN))
+    page.paste(picture, (MARGIN, LINE + MARGIN))
     pen, font = ImageDraw.Draw(page), ImageFont.truetype(drawing.FONT, 17)
     left = float(MARGIN)
     for place in np.argsort(-probabilities, kind="stable")[: drawing.MOST_SHOWN]:
