@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 import keras
 
-from keras_onn.data.records import Record
+from keras_onn.data.records import Box, Record
 from keras_onn.files import DRAFT, StrPath, atomic, write_json
 from keras_onn.models import ONN, BRPClassifier, ScanClassifier
 
@@ -69,7 +69,12 @@ class Run:
     def records(self) -> list[Record]:
         """Every image, with its split."""
         try:
-            return [Record(**r | {"labels": tuple(r["labels"])}) for r in self._read("split.json")]
+            records = []
+            for saved in self._read("split.json"):
+                labels = tuple(saved["labels"])
+                boxes = tuple(Box(*box) for box in saved.get("boxes", ()))
+                records.append(Record(**saved | {"labels": labels, "boxes": boxes}))
+            return records
         except (TypeError, KeyError) as error:
             raise ValueError(f"{self.folder / 'split.json'} is damaged: {error}") from error
 

@@ -3,10 +3,11 @@
 import os
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from keras_onn.data.boxes import with_boxes
 from keras_onn.data.checking import Checked, check
 from keras_onn.data.depth import find_range
 from keras_onn.data.folders import read_folder
@@ -16,6 +17,7 @@ from keras_onn.data.records import SPLITS, Record
 from keras_onn.data.splitting import hold_out
 from keras_onn.data.spooling import spool_streams
 from keras_onn.data.streams import dataset_streams
+from keras_onn.files import StrPath
 from keras_onn.geometry import FULL_RANGE, Size, ValueRange
 
 __all__ = ["Collection", "collect"]
@@ -29,7 +31,7 @@ class Collection:
 
     Attributes:
         records: One for each readable file, with its absolute path, digest and split.
-        class_names: The classes, sorted.
+        class_names: The classes of the `train` split, sorted; for evaluation, of the records.
         multi_label: Whether an image can have several labels, or none.
         skipped: The path of each unreadable file, and the cause.
         notes: Sentences about anything else that the user should know.
@@ -37,6 +39,8 @@ class Collection:
         has_own_validation: Whether the source brought the `val` split.
         value_range: What is black and white in files of more than 8 bits, if there are any.
         seed: Of the splits and folds that we make, and of training.
+        strangers: The `val` and `test` images of a single-label source whose class `train` lacks.
+            They are not among the `records`.
     """
 
     records: list[Record]
@@ -48,6 +52,14 @@ class Collection:
     has_own_validation: bool = False
     value_range: ValueRange | None = None
     seed: int = 0
+    strangers: list[Record] = field(default_factory=list)
+
+    @property
+    def strangers_note(self) -> str:
+        """What to tell the user if the strangers are left out. Empty if there are none."""
+        if not self.strangers:
+            return ""
+        return _unseen_note(_classes(self.strangers), count(len(self.strangers), "image"))
 
     @property
     def base_side(self) -> int:
@@ -84,6 +96,7 @@ def collect(
     for_training: bool = True,
     value_range: ValueRange | None = None,
     class_names: Sequence[str] = (),
+    boxes: StrPath | None = None,
 ) -> Collection:
     """Lists a source's images, checks each, and settles the splits.
 
@@ -95,6 +108,7 @@ def collect(
         for_training: If false, only the data to evaluate on is returned: the test split, or else
             the validation split, or else everything, marked `test`.
         value_range, class_names: For evaluation, the model's.
+        boxes: A CSV file of `path,label,x0,y0,x1,y1`, for any share of the images.
 
     Raises:
         ValueError: If the source is malformed, or too little of it is usable.
@@ -104,22 +118,37 @@ def collect(
     if not records:
         raise ValueError(" ".join([f"There are no labelled images in {name}.", *notes]))
     records = one_spelling(records, class_names, notes)
+    if boxes is not None:
+        records = with_boxes(records, Path(boxes).expanduser(), _folder_of(source), notes)
     multi_label = any(len(record.labels) != 1 for record in records)
-    checked = check(_for_training(records, name) if for_training else _for_evaluation(records))
+    records = (
+        _for_training(records, multi_label, name) if for_training else _for_evaluation(records)
+    )
+    checked = check(records)
     if for_training:
         value_range = _value_range(checked, name, notes)
     checked = checked.within(value_range)
     _refuse_if_misleading(checked, name, for_training)
     records, has_own = checked.records, True
+    strangers: list[Record] = []
     if for_training:
-        records = _drop_unseen_classes(records, multi_label, notes)
+        records, strangers = _without_unseen_classes(records, multi_label, notes)
         notes += _overlaps(records)
         if not (has_own := any(record.split == "val" for record in records)):
             records = _with_validation(records, seed, name)
     skipped = [(record.path, reason) for record, reason in checked.failures]
     classes = sorted(_classes(records))
     return Collection(
-        records, classes, multi_label, skipped, notes, checked.sizes, has_own, value_range, seed
+        records,
+        classes,
+        multi_label,
+        skipped,
+        notes,
+        checked.sizes,
+        has_own,
+        value_range,
+        seed,
+        strangers,
     )
 
 
@@ -136,19 +165,26 @@ def _list(source: Any, spool: Path, for_training: bool) -> Listing:
     return read_folder(path.resolve()) if path.is_dir() else read_manifest(path)
 
 
+def _folder_of(source: Any) -> Path:
+    if not (isinstance(source, str | os.PathLike) and Path(source).expanduser().exists()):
+        raise ValueError("Boxes name image files, so the data must be a folder or a label file.")
+    path = Path(source).expanduser()
+    return (path if path.is_dir() else path.parent).resolve()
+
+
 def _classes(records: list[Record], split: str | None = None) -> set[str]:
     return {label for r in records if split in (None, r.split) for label in r.labels}
 
 
-def _for_training(records: list[Record], name: str) -> list[Record]:
+def _for_training(records: list[Record], multi_label: bool, name: str) -> list[Record]:
     records = [record if record.split else replace(record, split="train") for record in records]
     kinds = {record.labels for record in records if record.split == "train"}
     if not kinds:
         splits = some({str(record.split) for record in records})
         raise ValueError(f"There is no train split with labelled images in {name}, only {splits}.")
-    if len(kinds) == 1:
+    if multi_label and len(kinds) == 1:
         found = some(kinds.pop()) or "no label"
-        raise ValueError(f"Training needs at least two classes, but {name} has only {found}.")
+        raise ValueError(f"There is nothing to learn: every training image in {name} has {found}.")
     return records
 
 
@@ -189,18 +225,21 @@ def _refuse_if_misleading(checked: Checked, name: str, for_training: bool) -> No
     raise ValueError(f"{problem}. Repair or remove them, starting with:{examples}")
 
 
-def _drop_unseen_classes(
+def _without_unseen_classes(
     records: list[Record], multi_label: bool, notes: list[str]
-) -> list[Record]:
+) -> tuple[list[Record], list[Record]]:
+    """The records with only the classes of `train`, and the strangers."""
     unseen = _classes(records) - _classes(records, "train")
-    if not unseen:
-        return records
-    affected = count(sum(not unseen.isdisjoint(r.labels) for r in records), "image")
-    dropped = f"their labels on {affected}" if multi_label else f"their {affected}"
-    notes.append(f"Left out classes that training never sees, with {dropped}: {some(unseen)}.")
-    if multi_label:
-        return [replace(r, labels=tuple(c for c in r.labels if c not in unseen)) for r in records]
-    return [record for record in records if record.labels[0] not in unseen]
+    affected = [record for record in records if not unseen.isdisjoint(record.labels)]
+    if not (multi_label and unseen):
+        return [record for record in records if unseen.isdisjoint(record.labels)], affected
+    notes.append(_unseen_note(unseen, f"labels on {count(len(affected), 'image')}"))
+    kept = {name: name for name in _classes(records) - unseen}
+    return [record.relabelled(kept) for record in records], []
+
+
+def _unseen_note(unseen: set[str], lost: str) -> str:
+    return f"Left out classes that training never sees, with their {lost}: {some(unseen)}."
 
 
 def _overlaps(records: list[Record]) -> list[str]:

@@ -1,12 +1,14 @@
 """Finding images in folders, and reading classes and splits from the folders' names."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from keras_onn.data.images import looks_like_image
 from keras_onn.data.listing import Listing, class_name, count, some, split_named
 from keras_onn.data.records import Record
+from keras_onn.data.tables import plain
 from keras_onn.files import StrPath
 
 __all__ = ["find_images", "read_folder"]
@@ -17,6 +19,9 @@ _IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".
 _IMAGE_SUFFIXES |= {".tif", ".tiff", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".jxl"}
 # These start like images, but only a thumbnail could be read.
 _CAMERA_SUFFIXES = {".arw", ".cr2", ".dng", ".nef", ".nrw", ".pef", ".sr2", ".srw", ".thm"}
+_GROUND_TRUTH = re.compile(r"groundtruths?(masks?)?")
+# These could also be classes, as `mask` is beside `no_mask`.
+_MASKS = re.compile(rf"{_GROUND_TRUTH.pattern}|gts?|(gt|segmentation)?masks?|annotations?")
 
 
 def find_images(paths: Iterable[StrPath]) -> Iterator[str]:
@@ -35,6 +40,8 @@ def read_folder(root: Path) -> Listing:
     folders, loose = _contents(root)
     filled = [folder for folder in folders if any(_walk(folder, (root,)))]
     named = [folder for folder in filled if split_named(folder.name)]
+    if any(_contents(folder)[0] for folder in named):
+        filled = [folder for folder in filled if not _MASKS.fullmatch(plain(folder.name))]
     # One such name among others is a class: "train" beside "bus", "valid" beside "invalid".
     if not named or len(named) == 1 < len(filled):
         listing = _read_classes(root, None, ())
@@ -54,16 +61,29 @@ def read_folder(root: Path) -> Listing:
 
 def _read_classes(parent: Path, split: str | None, above: tuple[Path, ...]) -> Listing:
     folders, loose = _contents(parent, above)
-    records, empty = [], []
+    masks = _MASKS if any(plain(folder.name) == "images" for folder in folders) else _GROUND_TRUTH
+    records, empty, left_out = [], [], 0
     for folder in folders:
         labels = (class_name(folder.name),)
-        found = [Record(path, labels, split) for path in _walk(folder, (*above, parent))]
-        records += found
+        found = list(_walk(folder, (*above, parent)))
+        for path in found:
+            steps = Path(path).parts[len(parent.parts) : -1]
+            if masks.fullmatch(plain(folder.name)) or any(
+                map(_GROUND_TRUTH.fullmatch, map(plain, steps))
+            ):
+                left_out += 1
+            else:
+                records.append(Record(path, labels, split))
         if not found:
             empty.append(folder.name)
     notes = _loose_note(parent, loose)
+    if left_out:
+        notes.append(f"Left out {count(left_out, 'mask')} under {parent}.")
     if not records:
-        notes.append(f"Expected {parent} to hold a folder of images for each class.")
+        advice = " If they all show good parts, put them into a folder such as `good/`."
+        notes.append(
+            f"Expected {parent} to hold a folder of images for each class.{advice * bool(loose)}"
+        )
     elif empty:
         notes.append(f"Folders in {parent} that hold no images were left out: {some(empty)}.")
     return Listing(records, notes)

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from keras_onn.data.records import Record
@@ -53,7 +52,7 @@ def one_spelling(records: list[Record], known: Sequence[str], notes: list[str]) 
     spelt = {name: name if name in known else chosen[key(name)] for name in sizes}
     if changed := [f"{name!r} as {spelt[name]!r}" for name in sorted(sizes) if spelt[name] != name]:
         notes.append(f"Letter case makes no other class, so we read {', '.join(changed[:5])}.")
-    return [replace(r, labels=tuple(sorted({spelt[label] for label in r.labels}))) for r in records]
+    return [record.relabelled(spelt) for record in records]
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

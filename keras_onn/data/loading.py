@@ -57,11 +57,16 @@ def load(
             raise ValueError(f"`{name}` must be positive. Received: {value}")
     spool = tempfile.TemporaryDirectory(prefix="keras_onn-")
     collection = collect(source, Path(spool.name), seed=seed)
+    if len(collection.class_names) == 1 and not collection.multi_label:
+        raise ValueError(
+            f"A classifier needs at least two classes, but {source} has only "
+            f"{collection.class_names[0]!r} to train on. `keras_onn.train` can learn from one."
+        )
     if collection.skipped:
         causes = "".join(f"\n  {path}: {reason}" for path, reason in collection.skipped)
         skipped = count(len(collection.skipped), "unreadable file")
         warnings.warn(f"Left out {skipped}:{causes}", stacklevel=2)
-    for note in collection.notes:
+    for note in filter(None, [*collection.notes, collection.strangers_note]):
         warnings.warn(note, stacklevel=2)
     records = collection.split(split)
     if not records:

@@ -40,10 +40,22 @@ def test_unseen_classes_leaks_and_contradictions_are_reported(root, spool):
     shutil.copy(root / "train/a/1.png", root / "train/b/copy.png")
     found = collect(root, spool)
     assert [record.labels for record in found.split("test")] == [("a",), ("a",)]
-    unseen, leak, clash = found.notes
-    assert "1 image: 'new'" in unseen
+    leak, clash = found.notes
+    assert "1 image: 'new'" in found.strangers_note
     assert "1 image with an identical file in another split" in leak
     assert "1 image with an identical file that is labelled differently" in clash
+
+
+@pytest.mark.parametrize("masks", ["ground_truth", "Ground Truth", "gt", "masks"])
+def test_one_class_is_enough_and_masks_are_no_photos(masks, tmp_path):
+    write_photos(tmp_path, "train/good/1.png", "train/good/2.png", f"{masks}/cut/1.png")
+    found = collect(tmp_path, tmp_path)
+    assert (found.class_names, found.multi_label, found.strangers_note) == (["good"], False, "")
+    assert sorted(record.split for record in found.records) == ["train", "val"]
+    found = collect(write_photos(tmp_path, "test/good/1.png", "test/cut/1.png"), tmp_path)
+    [stranger] = found.strangers
+    assert (stranger.labels, stranger.split, len(found.records)) == (("cut",), "test", 3)
+    assert found.class_names == ["good"] and stranger.digest in found.sizes
 
 
 def test_a_multi_label_manifest(root, spool):
@@ -70,8 +82,8 @@ def test_evaluation_takes_the_most_held_out_split_and_checks_only_that(root, spo
     ("good", "bad", "message"),
     [
         ([], [], "no labelled images"),
-        (["1.png"], [], "a folder of images for each class"),
-        (["a/1.png", "a/2.png"], [], "at least two classes, but .* only 'a'"),
+        (["1.png"], [], "put them into a folder such as `good/`"),
+        (["a/1.png"], [], "spared for validation"),
         (["a/1.png", "b/1.png"], [], "spared for validation"),
         (["val/a/1.png", "test/b/1.png"], [], "no train split"),
         (["a/1.png", "a/2.png", "b/1.png"], ["b/2.png"], r"(?s)1 of 4 images .*2\.png: .* empty"),

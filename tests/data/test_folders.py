@@ -41,10 +41,15 @@ def test_split_folders_in_any_spelling(tmp_path):
     assert f"1 image lying in {tmp_path / 'test'}" in notes
 
 
-@pytest.mark.parametrize("classes", [("bus", "train"), ("invalid", "valid")])
+@pytest.mark.parametrize("classes", [("bus", "train"), ("invalid", "valid"), ("mask", "train")])
 def test_a_class_may_be_named_like_a_split(classes, tmp_path):
     write_photos(tmp_path, *(f"{name}/1.png" for name in classes))
     assert list(listed(tmp_path).values()) == [(None, name) for name in classes]
+
+
+def test_masks_among_classes_are_left_out(tmp_path):
+    write_photos(tmp_path, "ground_truth/1.png", "nut/1.png", "nut/ground_truth/cut/1.png")
+    assert listed(tmp_path) == {"nut/1.png": (None, "nut")}
 
 
 def test_find_images_keeps_the_order_and_is_lazy(tmp_path):

@@ -49,6 +49,14 @@ def test_a_split_that_lacks_a_class_keeps_the_numbering(root):
     assert val.element_spec[0].shape[1:] == (448, 448, 3)
 
 
+def test_classes_that_training_lacks_are_named_and_one_class_is_refused(root):
+    (root / "val/b").rename(root / "val/c")
+    with pytest.warns(UserWarning, match="never sees, with their 2 images: 'c'"):
+        load(root)
+    with pytest.raises(ValueError, match=r"at least two classes, but .* only 'c'"):
+        load(root / "val")
+
+
 def test_multi_hot_labels_from_a_dataset_outlive_the_call():
     images = np.arange(3, dtype=np.uint8).repeat(12).reshape(3, 2, 2, 3)
     hot = [[1, 1], [0, 0], [0, 1]]
