@@ -1,10 +1,12 @@
 """Scans, zoom classifiers (ONN) and binary random projections (BRP) for Keras.
 
-Layers and models run on every Keras backend. The rest needs TensorFlow, and loads on first use.
+It runs on TensorFlow, JAX and PyTorch. All but the layers and models loads on first use.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
+
+import keras
 
 from keras_onn import layers
 from keras_onn.backbones import build_backbone
@@ -55,7 +57,16 @@ _HOMES = {
 }
 
 
+def _cannot_export(*arguments: Any, **options: Any) -> None:
+    raise ValueError(
+        "Exporting needs TensorFlow as the backend: install it, and set KERAS_BACKEND=tensorflow. "
+        "A run from any backend opens there."
+    )
+
+
 def __getattr__(name: str) -> Any:
+    if name == "export" and keras.backend.backend() != "tensorflow":
+        return _cannot_export
     if name in _HOMES:
         return getattr(importlib.import_module(f"keras_onn.{_HOMES[name]}"), name)
     if name in ("data", "training"):

@@ -10,9 +10,12 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 from keras_onn_cli.arguments import make_parser
+
+BACKENDS = ("tensorflow", "jax", "torch")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +23,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(make_parser().parse_args(argv))
     verbose, name = arguments.pop("verbose"), arguments.pop("command")
     if argv is None:
-        os.environ["KERAS_BACKEND"] = "tensorflow"
         # A command that writes files must outlive whoever reads its messages, such as `head`.
         sys.stderr = _lasting(2)
         sys.stdout = _lasting(1) if "out" in arguments else sys.stdout
@@ -31,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("keras_onn").handlers = [logging.StreamHandler()]
     logging.getLogger("keras_onn").propagate = False
     try:
+        if argv is None:
+            os.environ["KERAS_BACKEND"] = _backend()
         from keras_onn_cli import commands
 
         return getattr(commands, name)(**arguments) or 0
@@ -40,11 +44,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ModuleNotFoundError) as error:
         if verbose:
             raise
         print(f"keras-onn: error: {error}", file=sys.stderr)
         return 1
+
+
+def _backend() -> str:
+    """The one that `KERAS_BACKEND` names, or else the first that is installed."""
+    installed = [name for name in BACKENDS if find_spec(name)]
+    if not installed:
+        raise ValueError(f"Keras needs a backend. Install one of: {', '.join(BACKENDS)}.")
+    name = os.environ.get("KERAS_BACKEND", "").strip().lower() or installed[0]
+    if name not in installed:
+        raise ValueError(
+            f"KERAS_BACKEND is {name!r}, but the backends here are: {', '.join(installed)}."
+        )
+    return name
 
 
 class _Lasting(io.FileIO):

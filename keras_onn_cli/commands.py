@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import keras
 from tabulate import tabulate
 
 import keras_onn
@@ -31,7 +32,8 @@ def demo(out: str) -> None:
     keras_onn.train(photos, out, base_size=448, overwrite=again)
     print()
     predict(out, [str(path) for path in sorted(photos.glob("test/*/000.png"))])
-    export(out, out=str(run.folder / "served"))
+    if keras.backend.backend() == "tensorflow":
+        export(out, out=str(run.folder / "served"))
 
 
 def train(**options: Any) -> None:

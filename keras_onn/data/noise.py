@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import tensorflow as tf
-
 __all__ = ["NOISE_KINDS", "add_noise"]
 
 NOISE_KINDS = ("paper", "gaussian", "impulse", "poisson")
@@ -30,6 +28,8 @@ def add_noise(images: Any, kind: str, intensity: float, seed: Any = 0) -> Any:
         >>> [round(float(image.mean())) for image in noisy.as_numpy_iterator()]
         [10, 10]
     """
+    import tensorflow as tf  # Late, so that this package imports on any Keras backend.
+
     if kind not in NOISE_KINDS:
         raise ValueError(f"`kind` must be one of {NOISE_KINDS}. Received: kind={kind!r}")
     if not 0 <= intensity < math.inf:
@@ -41,7 +41,9 @@ def add_noise(images: Any, kind: str, intensity: float, seed: Any = 0) -> Any:
     return x if tf.is_tensor(images) else x.numpy()
 
 
-def _noisy(x: tf.Tensor, kind: str, intensity: float, seed: tf.Tensor) -> tf.Tensor:
+def _noisy(x: Any, kind: str, intensity: float, seed: Any) -> Any:
+    import tensorflow as tf
+
     shape, spread = tf.shape(x), intensity / 2
     if kind == "impulse":
         draw, share = tf.random.stateless_uniform(shape, seed), min(spread / 255, 1)

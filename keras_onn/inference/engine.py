@@ -14,11 +14,13 @@ from typing import Any
 import keras
 import numpy as np
 import platformdirs
-import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
+from keras import ops
 
 from keras_onn.backbones.fingerprint import fingerprint
 from keras_onn.files import atomic
+from keras_onn.inference.backend import BACKEND, compiled, gpu_count, in_numpy
+from keras_onn.layers.resampling import Tensor
 from keras_onn.parallel import CORES, batched
 
 __all__ = ["Engine", "lazy_engine", "open_engine", "to_litert"]
@@ -36,12 +38,11 @@ def open_engine(network: keras.Model, name: str = "auto") -> Engine:
     """`"auto"` takes LiteRT on a CPU if the network converts; `"keras"` always takes Keras."""
     if name not in ("auto", "keras"):
         raise ValueError(f'`engine` must be "auto" or "keras". Received: engine={name!r}')
-    if keras.backend.backend() != "tensorflow":
-        raise ValueError("This needs Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
-    if name == "auto" and not tf.config.get_visible_devices("GPU"):
+    if name == "auto" and not gpu_count():
         if content := _converted(network):
             return LiteRTEngine(content)
-        logger.info("This backbone does not convert to LiteRT, so it runs on Keras.")
+        if BACKEND == "tensorflow":
+            logger.info("This backbone does not convert to LiteRT, so it runs on Keras.")
     return KerasEngine(network)
 
 
@@ -57,14 +58,16 @@ def lazy_engine(network: keras.Model, name: str = "auto") -> Engine:
     return run
 
 
-def to_litert(function: Any, *specs: tf.TensorSpec) -> bytes:
+def to_litert(function: Any, *specs: Any) -> bytes:
+    import tensorflow as tf
+
     concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
     return tf.lite.TFLiteConverter.from_concrete_functions([concrete]).convert()
 
 
-def _outputs(network: keras.Model, crops: tf.Tensor) -> list[tf.Tensor]:
-    outputs = network(tf.cast(crops, "float32"), training=False)
-    return [tf.cast(output, "float32") for output in keras.tree.flatten(outputs)]
+def _outputs(network: keras.Model, crops: Tensor) -> list[Tensor]:
+    outputs = network(ops.cast(crops, "float32"), training=False)
+    return [ops.cast(output, "float32") for output in keras.tree.flatten(outputs)]
 
 
 def _joined(parts: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
@@ -73,12 +76,11 @@ def _joined(parts: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
 
 class KerasEngine:
     def __init__(self, network: keras.Model) -> None:
-        read = tf.function(partial(_outputs, network), autograph=False)
-        self._read = read.get_concrete_function(tf.TensorSpec(network.input_shape, "uint8"))
-        self._batch = 128 if tf.config.get_visible_devices("GPU") else 16
+        read = compiled(partial(_outputs, network), network, (network.input_shape, "uint8"))
+        self._read, self._batch = in_numpy(read), 128 if gpu_count() else 16
 
     def __call__(self, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return _joined(self._read(tf.constant(np.stack(x))) for x in batched(crops, self._batch))
+        return _joined(self._read(np.stack(x)) for x in batched(crops, self._batch))
 
 
 class LiteRTEngine:
@@ -108,12 +110,14 @@ class LiteRTEngine:
 def _converted(network: keras.Model) -> bytes:
     """The network as a LiteRT model, or nothing. A conversion is kept for the next start."""
     folder = os.environ.get("KERAS_ONN_CACHE") or platformdirs.user_cache_dir("keras_onn")
+    if BACKEND != "tensorflow":  # Only TensorFlow converts, but any backend can run the result.
+        kept = sorted(Path(folder).glob(f"{fingerprint(network)}-*.tflite"))
+        return _stored(kept[-1]) if kept else b""
+    import tensorflow as tf
+
     path = Path(folder, f"{fingerprint(network)}-{tf.__version__}.tflite")
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        content, checksum = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
-        if _checksum(content) == checksum:  # Else the entry is damaged, and is made again.
-            return content
+    if content := _stored(path):
+        return content
     # A failure is not kept: its cause may lie in this process, and not in the network.
     if content := _convert(network):
         with contextlib.suppress(OSError):  # Another process may be pruning too.
@@ -122,6 +126,16 @@ def _converted(network: keras.Model) -> bytes:
         with contextlib.suppress(OSError), atomic(path) as draft:
             draft.write_bytes(content + _checksum(content))
     return content
+
+
+def _stored(path: Path) -> bytes:
+    """A kept conversion, or nothing if it is missing or damaged."""
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        content, checksum = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
+        if _checksum(content) == checksum:
+            return content
+    return b""
 
 
 def _checksum(content: bytes) -> bytes:
@@ -139,6 +153,8 @@ def _prune(folder: Path) -> None:
 
 
 def _convert(network: keras.Model) -> bytes:
+    import tensorflow as tf
+
     probe = np.random.default_rng(0).integers(256, size=(1, *network.input_shape[1:]), dtype="u1")
     try:
         content = to_litert(partial(_outputs, network), tf.TensorSpec(probe.shape, "float32"))

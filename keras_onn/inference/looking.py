@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
+from keras_onn.inference.backend import compiled, loop
 from keras_onn.layers.gaze import NEVER
 from keras_onn.layers.resampling import Tensor
 from keras_onn.models import ONN
@@ -50,11 +50,11 @@ class Looking:
         self.model, self._may_stop = model, passes is None
         self._first = int(model.gaze.first())
         *earlier, last = model.stops(passes)
-        may_end = np.asarray(model.gaze.thresholds).min(axis=1) < NEVER
+        may_end = ops.convert_to_numpy(model.gaze.thresholds).min(axis=1) < NEVER
         # Views between two stops go as one batch. The first view's map decides the order.
         stops = {last, *(n for n in earlier if may_end[n - 1]), *[1] * model.has_linear_head}
         self._stops = [*sorted(stops), 0]
-        self._advance = tf.function(self._step, autograph=False, reduce_retracing=True)
+        self._advance = compiled(self._step, model)
 
     def __call__(self, read: Read, photos: Any, notes: Any = ()) -> tuple[Progress, Any]:
         model = self.model
@@ -73,7 +73,7 @@ class Looking:
             features, maps, notes = read(progress.wanted, notes)
             return self._advance(progress, features, maps), notes
 
-        return tf.while_loop(lambda progress, _: ops.any(progress.wanted), look, (start, notes))
+        return loop(lambda progress, _: ops.any(progress.wanted), look, (start, notes))
 
     def _step(self, before: Progress, features: Tensor, maps: Tensor) -> Progress:
         features, seen = before.features + features, before.seen + before.wanted
@@ -86,5 +86,4 @@ class Looking:
         )
         is_due = ranks < ops.take(ops.convert_to_tensor(self._stops), before.stage + 1)
         wanted = ops.cast(is_due & goes_on[:, None], "float32") * (1 - seen)
-        after = Progress(before.stage + 1, wanted, seen, ranks, features, probabilities)
-        return Progress(*(tf.ensure_shape(a, b.shape) for a, b in zip(after, before, strict=True)))
+        return Progress(before.stage + 1, wanted, seen, ranks, features, probabilities)

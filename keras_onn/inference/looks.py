@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 from PIL import Image
 
 from keras_onn.data.images import Source, decode_image, image_size, read_image, shrink_image
 from keras_onn.data.views import cut_view, fit_input
 from keras_onn.geometry import Size
+from keras_onn.inference.backend import compiled, in_numpy
 from keras_onn.inference.engine import Engine, open_engine
 from keras_onn.inference.looking import Looking, Progress
 from keras_onn.models import ONN, ScanClassifier
@@ -80,8 +81,7 @@ class WholeLook(_SquashingLook):
     def __init__(self, model: Classifier, shape: tuple[int, int, int]) -> None:
         super().__init__(model)
         self.shape = shape
-        spec = tf.TensorSpec((None, *shape), "float32")
-        self._call = tf.function(lambda x: model(x), autograph=False).get_concrete_function(spec)
+        self._call = in_numpy(compiled(lambda x: model(x), model, ((None, *shape), "float32")))
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         return fit_input(image, self.shape)
@@ -90,7 +90,7 @@ class WholeLook(_SquashingLook):
         return self.answer(np.stack([self.pixels(image) for image in images]))
 
     def answer(self, pixels: np.ndarray) -> Answers:
-        probabilities = self._call(tf.constant(pixels, "float32")).numpy()
+        probabilities = self._call(pixels.astype("float32"))
         return Answers(probabilities, np.full(len(pixels), self.model.passes))
 
     def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
@@ -107,16 +107,16 @@ class ViewLook(_SquashingLook):
 
     def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
         progress = self._look(images, passes)
-        return Answers(progress.probabilities.numpy(), progress.seen.numpy().sum(1).astype(int))
+        return Answers(progress.probabilities, progress.seen.sum(1).astype(int))
 
     def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
         model = self.model
         cells = np.zeros((model.passes, *model.backbone.map_shape[:2], model.num_classes), "f4")
         progress = self._look([image], passes, cells)
-        seen = progress.seen.numpy()[0]
+        seen = progress.seen[0]
         views = [model.boxes[view] for view in np.argsort(progress.ranks[0]) if seen[view]]
-        painted = np.asarray(paint(model, tf.constant(cells), seen, model.has_evidence()))
-        return Evidence(progress.probabilities.numpy()[0], painted, views=views)
+        painted = in_numpy(lambda *x: paint(model, *x, model.has_evidence()))(cells, seen)
+        return Evidence(progress.probabilities[0], painted, views=views)
 
     def _look(
         self, images: Sequence[Image.Image], passes: int | None, cells: np.ndarray | None = None
@@ -125,7 +125,7 @@ class ViewLook(_SquashingLook):
         first_maps: list[Any] = []
 
         def read(wanted: Any, notes: Any) -> tuple[Any, Any, Any]:
-            photos, views = wanted.numpy().nonzero()
+            photos, views = ops.convert_to_numpy(wanted).nonzero()
             features = np.zeros((*wanted.shape, model.backbone.width), "float32")
             pairs = zip(photos, views, strict=True)
             size, boxes = model.geometry.crop_size, model.boxes
@@ -135,12 +135,12 @@ class ViewLook(_SquashingLook):
             vectors, maps = map(np.concatenate, zip(*parts, strict=True))
             features[photos, views] = vectors
             if cells is not None:
-                cells[views] = cell_logits(model, vectors, maps)
+                cells[views] = ops.convert_to_numpy(cell_logits(model, vectors, maps))
             if not first_maps:
-                first_maps.append(tf.constant(maps[: len(images)]))
-            return tf.constant(features), first_maps[0], notes
+                first_maps.append(ops.convert_to_tensor(maps[: len(images)]))
+            return ops.convert_to_tensor(features), first_maps[0], notes
 
-        return self._looking(passes)(read, len(images))[0]
+        return Progress(*map(ops.convert_to_numpy, self._looking(passes)(read, len(images))[0]))
 
 
 class ScanLook:
@@ -156,8 +156,8 @@ class ScanLook:
             evidence = model.mapper(cells)
             return model.answer(evidence)[0], evidence[0]
 
-        spec = tf.TensorSpec((1, None, None, model.reader.network.output_shape[-1]))
-        self._answer = tf.function(answer, autograph=False).get_concrete_function(spec)
+        shape = 1, None, None, model.reader.network.output_shape[-1]
+        self._answer = in_numpy(compiled(answer, model, (shape, "float32")))
 
     def read(self, source: Source) -> Image.Image:
         height, width = level_size(*image_size(source), self.model.frame)
@@ -173,7 +173,7 @@ class ScanLook:
         stride = self.model.reader.stride
         bands = read_bands(image, self.engine, self.model.reader.tiling, [stride])
         cells = np.concatenate([band for (band,) in bands])[None]
-        probabilities, evidence = (x.numpy() for x in self._answer(tf.constant(cells)))
+        probabilities, evidence = self._answer(cells)
         rows, columns, _ = evidence.shape
         extent = rows * stride / image.height, columns * stride / image.width
         return Evidence(probabilities, evidence, extent)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from keras import ops
 
 from keras_onn.data.images import Source, image_size
 from keras_onn.estimators.cell_head import TOP
@@ -96,11 +97,12 @@ def find(
     left = np.where(is_thing, cells, -np.inf)  # The evidence that no box has claimed.
 
     def claim(label: int, plane: np.ndarray) -> tuple[tuple[int, ...], np.ndarray, bool]:
-        region = region_round_peak(plane, backgrounds[label])
-        around = np.asarray(widened(region)) > 0
+        region = region_round_peak(ops.convert_to_tensor(plane), float(backgrounds[label]))
+        around = ops.convert_to_numpy(widened(region)) > 0
         is_apart = bool(np.isfinite(left[around, label]).all())
         left[around] = -np.inf
-        return tuple(np.asarray(box_of(region, evidence.extent, size)).tolist()), around, is_apart
+        box = ops.convert_to_numpy(box_of(region, evidence.extent, size))
+        return tuple(box.tolist()), around, is_apart
 
     for label in answers:
         box = claim(label, cells[..., label])[0]

@@ -46,7 +46,7 @@ class EvidenceMap(keras.layers.Layer):
         excess = ops.relu(ops.log(ops.cast(rows * columns, "float32") / self.usual_cells))
         logits = scores * damping(ops.mean(ops.square(sketch), axis=-1, keepdims=True))
         logits = logits + self.bias - self.growth * excess
-        return logits * (np.arange(self.num_classes) != self.normal).astype("float32")
+        return ops.multiply(logits, (np.arange(self.num_classes) != self.normal).astype("float32"))
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return (*input_shape[:3], self.num_classes)

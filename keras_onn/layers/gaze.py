@@ -63,7 +63,8 @@ class Gaze(keras.layers.Layer):
 
     def first(self) -> Tensor:
         """The view with which every image starts."""
-        return ops.cast(ops.top_k(self.prior, 1)[1][0], "int32")  # LiteRT lacks `ops.argmax`.
+        prior = ops.convert_to_tensor(self.prior)
+        return ops.cast(ops.top_k(prior, 1)[1][0], "int32")  # LiteRT lacks `ops.argmax`.
 
     def order(self, maps: Tensor) -> Tensor:
         """Each image's views in reading order, given the feature maps of its first view."""

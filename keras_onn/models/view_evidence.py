@@ -37,10 +37,10 @@ def paint(model: ONN, cells: Tensor, seen: Tensor, has_evidence: np.ndarray) -> 
     if not model.multi_label:
         is_base = has_evidence if has_evidence.all() else ~has_evidence
         base = (is_base / is_base.sum()).astype("float32")
-        cells = cells - ops.sum(cells * base, axis=3, keepdims=True)
+        cells = cells - ops.sum(ops.multiply(cells, base), axis=3, keepdims=True)
     left, top, right, bottom = np.array(model.boxes, "float32").T
     rows, columns = _spread(model, top, bottom, 0), _spread(model, left, right, 1)
-    weights = seen / ((right - left) * (bottom - top))
+    weights = ops.divide(seen, (right - left) * (bottom - top))
 
     def spread(values: Tensor) -> Tensor:
         values = ops.einsum("vrh,vhwk->vwrk", rows, values * weights[:, None, None, None])

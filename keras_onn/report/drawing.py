@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+from keras import ops
 from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
 from keras_onn.inference.looks import Evidence
@@ -87,9 +88,9 @@ def frame(picture: Image.Image, box: Sequence[float], colour: str, text: str = "
 
 def strongest_place(model: Classifier, evidence: Evidence, photo: Image.Image) -> tuple[int, ...]:
     """The box of the likeliest class with evidence, whether or not that was the answer."""
-    plane = evidence.cells[..., next(iter(colours_of(model, evidence)))]
-    box = box_of(region_round_peak(plane, plane.mean()), evidence.extent, photo.size[::-1])
-    return tuple(np.asarray(box).tolist())
+    plane = ops.convert_to_tensor(evidence.cells[..., next(iter(colours_of(model, evidence)))])
+    box = box_of(region_round_peak(plane, ops.mean(plane)), evidence.extent, photo.size[::-1])
+    return tuple(ops.convert_to_numpy(box).tolist())
 
 
 def close_up(photo: Image.Image, box: Sequence[int], side: int) -> Image.Image:

@@ -6,6 +6,7 @@ are least usual. Training keeps only those, which bounds its disk and memory at 
 
 import io
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import keras
 import numpy as np
@@ -22,6 +23,7 @@ from keras_onn.estimators.cell_head import TOP
 from keras_onn.estimators.linear import Linear, Moments
 from keras_onn.estimators.whitening import Rarest, Whitening
 from keras_onn.geometry import Size
+from keras_onn.inference.backend import in_numpy
 from keras_onn.inference.engine import lazy_engine
 from keras_onn.inference.looks import HEADROOM, read_bands
 from keras_onn.layers.evidence_map import average_windows
@@ -57,8 +59,8 @@ class CellReader:
                     held[n].append(band)
         for n, bands in enumerate(held):
             if bands:
-                whole = np.asarray(average_windows(np.concatenate(bands)[None], windows[n]))
-                yield n, whole.reshape(-1, self.widths[n])
+                average = in_numpy(partial(average_windows, window=windows[n]))
+                yield n, average(np.concatenate(bands)[None]).reshape(-1, self.widths[n])
 
 
 class CellFeatures:

@@ -1,15 +1,19 @@
 """The devices and machines that share a training, through `tf.distribute`."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
 from keras_onn.data.listing import count
+from keras_onn.inference.backend import BACKEND, gpu_count
 from keras_onn.parallel import CORES, batched
+
+if BACKEND == "tensorflow":
+    import tensorflow as tf
 
 __all__ = ["Cluster", "default_strategy"]
 
@@ -17,11 +21,13 @@ T = TypeVar("T")
 
 
 @functools.cache  # A process can join a cluster only once.
-def default_strategy() -> tf.distribute.Strategy:
+def default_strategy() -> Any:
     """Several machines if `TF_CONFIG` names them, else several GPUs if there are, else one."""
+    if BACKEND != "tensorflow":
+        return None
     if tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec().jobs:
         return tf.distribute.MultiWorkerMirroredStrategy()
-    if len(tf.config.get_visible_devices("GPU")) > 1:
+    if gpu_count() > 1:
         return tf.distribute.MirroredStrategy()
     return tf.distribute.get_strategy()
 
@@ -34,25 +40,22 @@ class Cluster:
         rank: This one's place among them. Rank 0 writes the run.
     """
 
-    def __init__(self, strategy: tf.distribute.Strategy | None = None) -> None:
-        self.strategy = strategy or tf.distribute.get_strategy()
-        self.devices = self.strategy.extended.worker_devices if self.is_distributed else ()
-        self.workers = self.strategy.num_replicas_in_sync // max(len(self.devices), 1)
-        self.rank = 0
+    def __init__(self, strategy: Any = None) -> None:
+        self.strategy, self.devices, self.workers, self.rank = strategy, (), 1, 0
+        if BACKEND == "tensorflow":
+            self.strategy = strategy or tf.distribute.get_strategy()
+            if self.strategy.num_replicas_in_sync > 1:
+                self.devices = self.strategy.extended.worker_devices
+                self.workers = self.strategy.num_replicas_in_sync // len(self.devices)
         if self.workers > 1:
             resolver = self.strategy.cluster_resolver
             after_chief = resolver.task_type != "chief" and "chief" in resolver.cluster_spec().jobs
             self.rank = resolver.task_id + after_chief
 
-    @property
-    def is_distributed(self) -> bool:
-        return self.strategy.num_replicas_in_sync > 1
-
     def describe(self) -> str:
         """What does the work, for people."""
-        gpus = tf.config.get_visible_devices("GPU")
         used = len(self.devices) or 1
-        here = count(used, "GPU") if gpus else count(CORES, "CPU core")
+        here = count(used, "GPU") if gpu_count() else count(CORES, "CPU core")
         return here if self.workers == 1 else f"{here} on each of {self.workers} machines"
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
@@ -85,7 +88,9 @@ class Cluster:
 
     def device(self, turn: int) -> Any:
         """A scope that places work on this worker's devices in turn."""
-        return tf.device(self.devices[turn % len(self.devices)] if self.devices else None)
+        if not self.devices:
+            return contextlib.nullcontext()
+        return tf.device(self.devices[turn % len(self.devices)])
 
     def broadcast(self, content: bytes) -> bytes:
         """The first worker's `content`."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
+from keras import ops
 
 from keras_onn.data.collection import Collection
 from keras_onn.data.listing import count
@@ -25,7 +26,7 @@ def with_copies_marked(data: Collection, centred: ViewFeatures) -> Collection:
     views = range(len(centred.keys))[1:] or [0]
     shape = len(views) * centred.model.backbone.width, WIDTH
     directions = np.random.default_rng(0).standard_normal(shape, "float32")
-    parts = (np.asarray(normalize(batch)) for _, batch in centred.batches(records, views))
+    parts = (ops.convert_to_numpy(normalize(batch)) for _, batch in centred.batches(records, views))
     features = np.concatenate([part.reshape(len(part), -1) @ directions for part in parts])
     labels = np.array([record.labels[0] if not data.multi_label else "" for record in records])
     first: dict[int, str] = {}

@@ -9,7 +9,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_onn.data.checking import ChangedPhoto
 from keras_onn.data.collection import Collection, collect
@@ -52,7 +51,7 @@ def train(
     unifier: str | None = None,
     finetune_epochs: int | None = None,
     engine: str = "auto",
-    strategy: tf.distribute.Strategy | None = None,
+    strategy: Any = None,
     seed: int = 0,
     overwrite: bool = False,
     verbose: bool = True,
@@ -177,6 +176,6 @@ def _is_file(data: Any) -> bool:
 
 def _describe(value: Any) -> Any:
     """A setting as JSON can hold it."""
-    if isinstance(value, keras.Model | tf.data.Dataset | dict):
+    if isinstance(value, keras.Model | dict) or hasattr(value, "element_spec"):  # A dataset.
         return f"a {type(value).__name__}"
     return os.fspath(value) if isinstance(value, os.PathLike) else np.array(value).tolist()

@@ -11,6 +11,7 @@ from keras_onn.data.records import Record, held_out
 from keras_onn.data.splitting import bundle_numbers
 from keras_onn.estimators.losses import surprise
 from keras_onn.estimators.selection import beats_chance, paired_difference
+from keras_onn.inference.backend import in_numpy
 from keras_onn.inference.evaluation import judge
 from keras_onn.inference.metrics import Outcomes, encode, score
 from keras_onn.inference.predictor import Predictor
@@ -93,9 +94,8 @@ def _from_the_store(rival: ONN, records: Sequence[Record], store: Store) -> Outc
     """A rival reads one view, which the search for near copies has usually stored already."""
     alone = Store(store.folder, store.engine, None, store.value_range)  # The other workers wait.
     alone.fill(records, [features := ViewFeatures(rival, alone)])
-    rows = (
-        row for _, x in features.batches(records) for row in rival.gaze(rival.logits(x)).numpy()
-    )
+    answer = in_numpy(lambda x: rival.gaze(rival.logits(x)))
+    rows = (row for _, x in features.batches(records) for row in answer(x))
     answers = ((record, row, 1) for record, row in zip(records, rows, strict=True))
     return score(answers, rival.class_names, rival.multi_label)
 

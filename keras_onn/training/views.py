@@ -10,6 +10,7 @@ from scipy import special
 from keras_onn.estimators.linear import Linear, Moments
 from keras_onn.estimators.losses import activate, photo_weights
 from keras_onn.estimators.stopping import fit_stopping, order_views
+from keras_onn.inference.backend import in_numpy
 from keras_onn.layers import FocalMerge, LinearUnifier
 from keras_onn.layers.gaze import NEVER
 from keras_onn.layers.linear_unifier import normalize
@@ -104,7 +105,7 @@ class ViewHead:
             moments = self._moments(fitted)
             heads = [self._solve(moments, shrinkage) for shrinkage in SHRINKAGES]
             for part, batch in self.features.batches(problem.some(scored[held]), self.views):
-                rows = np.asarray(normalize(batch))
+                rows = in_numpy(normalize)(batch)
                 if self.pooling == "context":
                     rows = np.concatenate([np.broadcast_to(rows[:, :1], rows.shape), rows], axis=2)
                 scores[:, held[part]] = [head(rows) for head in heads]
@@ -115,7 +116,7 @@ class ViewHead:
         unifier = LinearUnifier(len(problem.class_names), self.pooling, dtype="float32")
         moments = Moments(width * (1 + (self.pooling == "context")), unifier.num_classes)
         for part, batch in self.features.batches(problem.some(photos), self.views):
-            rows = np.asarray(unifier.pool(batch))
+            rows = in_numpy(unifier.pool)(batch)
             moments.add(
                 np.concatenate(rows), problem.targets[photos[part]].repeat(rows.shape[1], 0)
             )
@@ -138,7 +139,8 @@ class ViewHead:
     def _merge(self, alone: np.ndarray, views: list[int]) -> np.ndarray:
         """The logits from `views`. A linear head on a mean gives the mean of its logits."""
         if self.pooling == "per_view":
-            return np.asarray(FocalMerge("mean", self.problem.multi_label).call(alone[:, views]))
+            merge = FocalMerge("mean", self.problem.multi_label).call
+            return in_numpy(merge)(alone[:, views])
         # Beside the whole image, the "context" head averages only the other views.
         return alone[:, views[self.pooling == "context" :] or views].mean(axis=1)
 

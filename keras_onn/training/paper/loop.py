@@ -10,11 +10,11 @@ from typing import Literal
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_onn.backbones.graph import altered, copied, leaves
 from keras_onn.files import atomic
+from keras_onn.inference.backend import gpu_count
 from keras_onn.parallel import announced, ordered_map, progress
 from keras_onn.training.cluster import Cluster
 
@@ -101,7 +101,7 @@ def descend(
     with cluster.strategy.scope():
         replica = _replicate(task.model, recipe.unfrozen)
         optimizer = recipe.make_optimizer(steps)
-        if tf.config.get_visible_devices("GPU"):
+        if gpu_count():
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         optimizer.build(replica.trainable_variables)
     step = _make_step(replica, optimizer, task.multi_label, recipe.label_smoothing, cluster)
@@ -164,7 +164,7 @@ def _replicate(model: keras.Model, unfrozen: float) -> keras.Model:
     def mixed(layer: keras.Layer) -> keras.Layer:
         return layer if copied(layer) is layer else altered(layer, dtype="mixed_float16")
 
-    clone = mixed if tf.config.get_visible_devices("GPU") else copied
+    clone = mixed if gpu_count() else copied
     replica = keras.models.clone_model(model, clone_function=clone, recursive=True)
     replica.set_weights(model.get_weights())
     replica.trainable = True
@@ -183,6 +183,8 @@ def _make_step(
     smoothing: float,
     cluster: Cluster,
 ) -> Callable[..., None]:
+    import tensorflow as tf
+
     losses = keras.losses
     entropy = losses.binary_crossentropy if multi_label else losses.categorical_crossentropy
 

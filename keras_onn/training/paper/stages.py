@@ -8,7 +8,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_onn.backbones.fingerprint import fingerprint
@@ -66,7 +65,7 @@ class Stages:
         data: Any,
         cache: StrPath,
         *,
-        strategy: tf.distribute.Strategy | None = None,
+        strategy: Any = None,
         engine: str = "auto",
         seed: int = 0,
     ) -> None:
