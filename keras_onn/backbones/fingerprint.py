@@ -32,4 +32,5 @@ def fingerprint(network: keras.Model) -> str:
 
 def _runs_users_code(layer: keras.Layer) -> bool:
     parts = [layer, getattr(layer, "activation", layer), getattr(layer, "function", layer)]
-    return any(not getattr(part, "__module__", "").startswith("keras.") for part in parts)
+    modules = (getattr(part, "__module__", "") for part in parts)
+    return not all(module.startswith(("keras.", "keras_onn.")) for module in modules)

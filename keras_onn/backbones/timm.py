@@ -21,6 +21,8 @@ class Checkpoint(NamedTuple):
     revision: str
     licence: str
     sha256: str  # Its first digits, by which a copy of the file is known.
+    pooling: str = "avg"
+    is_from_imagenet: bool = True
 
     @property
     def architecture(self) -> str:
@@ -64,6 +66,14 @@ CHECKPOINTS = {
         "Apache-2.0",
         "2b40f8d53b566a8c08c0c75f93ff5ac6",
     ),
+    "DINOv2Small": Checkpoint(
+        "timm/vit_small_patch14_dinov2.lvd142m",
+        "4610ca143709d58a633b6397a74412c2c3842454",
+        "Apache-2.0",  # As its model card says. Its config.json names the first release's licence.
+        "04d27f3400d059fc0cfd7d17dd1909a7",
+        pooling="token",
+        is_from_imagenet=False,
+    ),
 }
 
 
@@ -102,7 +112,7 @@ def read_config(source: str, name: str) -> Config:
         found = Config(stated["mean"], stated["std"], architecture.startswith("tf_"))
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not timm's config.json: {error!r}") from error
-    changes = config.get("model_args") or config.get("global_pool", "avg") != "avg"
+    changes = config.get("model_args") or config.get("global_pool") not in (None, pinned.pooling)
     if architecture.removeprefix("tf_") != pinned.architecture or changes:
         raise ValueError(
             f"{source} does not hold timm weights for {name}, which is {pinned.architecture}: it "
@@ -135,15 +145,23 @@ def fetch(source: str, filename: str = "model.safetensors") -> str:
         raise download_error(url, error) from error
 
 
+def is_source(weights: str) -> bool:
+    return weights.startswith("timm/") or weights.endswith(".safetensors")
+
+
+def read_tensors(source: str, name: str) -> dict[str, np.ndarray]:
+    try:
+        return load_file(Path(fetch(source)))
+    except SafetensorError as error:
+        raise ValueError(f"{source} does not hold timm weights for {name}: {error}") from error
+
+
 class _Modules:
     """A checkpoint's modules in the order in which data flows through them."""
 
     def __init__(self, source: str, name: str) -> None:
         self.mismatch = f"{source} does not hold timm weights for {name}"
-        try:
-            tensors = load_file(Path(fetch(source)))
-        except SafetensorError as error:
-            raise ValueError(f"{self.mismatch}: {error}") from error
+        tensors = read_tensors(source, name)
         self.unused: dict[str, dict[str, np.ndarray]] = {}
         for key in sorted(tensors, key=self._depth):
             module, _, part = key.rpartition(".")

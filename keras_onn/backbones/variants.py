@@ -42,4 +42,4 @@ def stack_levels(backbone: Backbone, levels: int) -> Backbone:
         return x
 
     model = rewire(backbone, call)
-    return Backbone(model.inputs[0], model.outputs[0], name="stacked_backbone")
+    return Backbone(model.inputs[0], model.outputs[0], maps=model.maps, name="stacked_backbone")

@@ -19,11 +19,13 @@ def describe_presets() -> tuple[list[dict[str, Any]], str]:
     measured = json.loads(resources.files(__package__).joinpath("measured.json").read_bytes())
     rows = []
     for name, preset in (ONN_PRESETS | BRP_PRESETS).items():
-        licence = CHECKPOINTS[ONN_PRESETS[name].backbone].licence if name in ONN_PRESETS else ""
-        row = {
-            "Preset": name,
-            "What": preset.description,
-            "Weights' licence": licence and licence + " *",
-        }
+        row = {"Preset": name, "What": preset.description, "Weights' licence": _licence(name)}
         rows.append(row | measured["presets"].get(name, {}))
     return rows, f"{measured['caption']}\n{IMAGENET}"
+
+
+def _licence(preset: str) -> str:
+    if preset not in ONN_PRESETS:
+        return ""
+    checkpoint = CHECKPOINTS[ONN_PRESETS[preset].backbone]
+    return checkpoint.licence + " *" * checkpoint.is_from_imagenet
