@@ -20,11 +20,11 @@ from keras_onn.data.tables import (
     locate,
     plain,
     read_lines,
-    read_table,
+    split_rows,
 )
 from keras_onn.geometry import Size
 
-__all__ = ["box_within", "with_boxes"]
+__all__ = ["box_within", "is_boxes_file", "with_boxes"]
 
 _CORNER_NAMES = [
     ("x0", "y0", "x1", "y1"),
@@ -37,13 +37,15 @@ _CORNER_NAMES = [
 _OVERHANG = 0.05
 
 
-def with_boxes(records: list[Record], path: Path, root: Path, notes: list[str]) -> list[Record]:
+def with_boxes(
+    records: list[Record], path: Path, roots: list[Path], notes: list[str]
+) -> list[Record]:
     """Gives the records the boxes of a CSV file, in place of any that they had.
 
     Args:
         records: All that the source lists.
         path: The file, with the columns `path,label,x0,y0,x1,y1`.
-        root: The data's folder. Paths start there or, if none fits so, beside the file.
+        roots: The data's folders. Paths start at the first that fits, or else beside the file.
         notes: Gains a sentence for each kind of row that is left out.
     """
     table = _read(path)
@@ -51,7 +53,7 @@ def with_boxes(records: list[Record], path: Path, root: Path, notes: list[str]) 
     corners = [names.index(name) for name in _corner_names(names)]
     label = table.column({"label": LABEL_NAMES, "labels": "labels"})
     files = [os.path.realpath(record.path) for record in records]
-    lines_of = _lines_by_photo(table, set(files), root)
+    lines_of = _lines_by_photo(table, set(files), roots)
     if absent := len(table.rows) - sum(map(len, lines_of.values())):
         notes.append(f"Left out {count(absent, 'row')} of {path} for photos not in the data.")
     boxed, foreign = [], 0
@@ -72,6 +74,11 @@ def with_boxes(records: list[Record], path: Path, root: Path, notes: list[str]) 
     return boxed
 
 
+def is_boxes_file(path: Path) -> bool:
+    """Whether a table has columns for a box's corners."""
+    return _find_header(read_lines(path)) is not None
+
+
 def box_within(label: str, corners: Sequence[float], size: Size) -> Box | None:
     """The part of a box that is in a photo of this height and width, in whole pixels, if any."""
     height, width = size
@@ -89,12 +96,16 @@ def _corner_names(names: list[str]) -> tuple[str, ...]:
     return fitting[0] if len(fitting) == 1 else ()
 
 
+def _find_header(lines: list[str]) -> tuple[int, str] | None:
+    return find_header(lines, lambda names: bool(_corner_names(names)))
+
+
 def _read(path: Path) -> Table:
     if not path.is_file():
         raise FileNotFoundError(f"There is no boxes file at {os.fspath(path)!r}.")
     lines = read_lines(path)
-    found = find_header(lines, lambda names: bool(_corner_names(names)))
-    table = read_table(path, lines, *found) if found else None
+    found = _find_header(lines)
+    table = Table.of(path, split_rows(path, lines, *found)) if found else None
     if not (table and _corner_names(list(map(plain, table.header)))):
         raise ValueError(
             f"{path} has no header row such as `path,label,x0,y0,x1,y1`, which gives each box's "
@@ -105,11 +116,11 @@ def _read(path: Path) -> Table:
     return table
 
 
-def _lines_by_photo(table: Table, photos: set[str], root: Path) -> dict[str, list[int]]:
+def _lines_by_photo(table: Table, photos: set[str], roots: list[Path]) -> dict[str, list[int]]:
     column = table.column({"path": PATH_NAMES})
     if column is None:
         raise ValueError(f"{table.path} has no `path` column, only {some(table.header, 20)}.")
-    for folder in (root, table.path.parent):
+    for folder in (*roots, table.path.parent):
         lines = defaultdict(list)
         for line, cells in table.rows.items():
             with at_line(table.path, line):
@@ -121,7 +132,7 @@ def _lines_by_photo(table: Table, photos: set[str], root: Path) -> dict[str, lis
             return lines
     raise ValueError(
         f"No row of {table.path} names a photo of the data. Its paths, such as "
-        f"{next(iter(table.rows.values()))[column]!r}, must be relative to {root}."
+        f"{next(iter(table.rows.values()))[column]!r}, must be relative to {roots[0]}."
     )
 
 

@@ -10,9 +10,8 @@ from typing import Any
 from keras_onn.data.boxes import with_boxes
 from keras_onn.data.checking import Checked, check
 from keras_onn.data.depth import find_range
-from keras_onn.data.folders import read_folder
+from keras_onn.data.layouts import Hints, read_source
 from keras_onn.data.listing import Listing, count, one_spelling, some, split_named
-from keras_onn.data.manifest import read_manifest
 from keras_onn.data.records import SPLITS, Record
 from keras_onn.data.splitting import hold_out
 from keras_onn.data.spooling import spool_streams
@@ -41,6 +40,7 @@ class Collection:
         seed: Of the splits and folds that we make, and of training.
         strangers: The `val` and `test` images of a single-label source whose class `train` lacks.
             They are not among the `records`.
+        reading: The one of the `notes` that says how the source was read, if that is not plain.
     """
 
     records: list[Record]
@@ -53,6 +53,7 @@ class Collection:
     value_range: ValueRange | None = None
     seed: int = 0
     strangers: list[Record] = field(default_factory=list)
+    reading: str = ""
 
     @property
     def strangers_note(self) -> str:
@@ -97,11 +98,14 @@ def collect(
     value_range: ValueRange | None = None,
     class_names: Sequence[str] = (),
     boxes: StrPath | None = None,
+    images: StrPath | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
 ) -> Collection:
     """Lists a source's images, checks each, and settles the splits.
 
     Args:
-        source: A folder, a CSV manifest, `"tfds:NAME"`, a `tf.data.Dataset` of `(image, label)`,
+        source: A folder, a label file, `"tfds:NAME"`, a `tf.data.Dataset` of `(image, label)`,
             or a dict of such datasets by split.
         spool: Where the images of a source that has no files of its own are written.
         seed: Seeds the validation split, which is made if the source has none.
@@ -109,17 +113,22 @@ def collect(
             the validation split, or else everything, marked `test`.
         value_range, class_names: For evaluation, the model's.
         boxes: A CSV file of `path,label,x0,y0,x1,y1`, for any share of the images.
+        images, path_column, label_column: As for `load`.
 
     Raises:
         ValueError: If the source is malformed, or too little of it is usable.
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the dataset"
-    records, notes = _list(source, spool, for_training)
+    folder = None if images is None else Path(images).expanduser().resolve()
+    hints = Hints(folder, path_column, label_column)
+    records, notes, reading = _list(source, spool, for_training, hints)
     if not records:
         raise ValueError(" ".join([f"There are no labelled images in {name}.", *notes]))
+    notes = [reading, *notes] if reading else notes
     records = one_spelling(records, class_names, notes)
     if boxes is not None:
-        records = with_boxes(records, Path(boxes).expanduser(), _folder_of(source), notes)
+        roots = [_folder_of(source), *filter(None, [folder])]
+        records = with_boxes(records, Path(boxes).expanduser(), roots, notes)
     multi_label = any(len(record.labels) != 1 for record in records)
     records = (
         _for_training(records, multi_label, name) if for_training else _for_evaluation(records)
@@ -149,24 +158,35 @@ def collect(
         value_range,
         seed,
         strangers,
+        reading,
     )
 
 
-def _list(source: Any, spool: Path, for_training: bool) -> Listing:
-    if not isinstance(source, str | os.PathLike):
+def _list(source: Any, spool: Path, for_training: bool, hints: Hints) -> Listing:
+    if _is_path(source):
+        path = Path(source).expanduser()
+        if not (source and path.exists()):
+            raise FileNotFoundError(f"There is no folder or manifest at {os.fspath(source)!r}.")
+        return read_source(path, hints)
+    if any(hints):
+        raise ValueError("--images, --path-column and --label-column are for a label file.")
+    if not isinstance(source, str):
         return spool_streams(dataset_streams(source), spool, for_training)
-    if isinstance(source, str) and source.startswith("tfds:"):
-        from keras_onn.data.tfds import tfds_streams  # Importing TFDS takes seconds.
+    from keras_onn.data.tfds import tfds_streams  # Importing TFDS takes seconds.
 
-        return spool_streams(tfds_streams(source.removeprefix("tfds:")), spool, for_training)
-    path = Path(source).expanduser()
-    if not (source and path.exists()):
-        raise FileNotFoundError(f"There is no folder or manifest at {os.fspath(source)!r}.")
-    return read_folder(path.resolve()) if path.is_dir() else read_manifest(path)
+    return spool_streams(tfds_streams(source.removeprefix("tfds:")), spool, for_training)
+
+
+def _is_path(source: Any) -> bool:
+    return (
+        not source.startswith("tfds:")
+        if isinstance(source, str)
+        else isinstance(source, os.PathLike)
+    )
 
 
 def _folder_of(source: Any) -> Path:
-    if not (isinstance(source, str | os.PathLike) and Path(source).expanduser().exists()):
+    if not _is_path(source):
         raise ValueError("Boxes name image files, so the data must be a folder or a label file.")
     path = Path(source).expanduser()
     return (path if path.is_dir() else path.parent).resolve()

@@ -11,7 +11,7 @@ from keras_onn.data.records import Record
 from keras_onn.data.tables import plain
 from keras_onn.files import StrPath
 
-__all__ = ["find_images", "read_folder"]
+__all__ = ["find_images", "has_image_suffix", "is_for_masks", "is_junk", "read_folder"]
 
 _JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 # A file with such a name is meant as an image, so it is reported if it turns out not to be one.
@@ -21,7 +21,9 @@ _IMAGE_SUFFIXES |= {".tif", ".tiff", ".avif", ".heic", ".heif", ".hif", ".ppm", 
 _CAMERA_SUFFIXES = {".arw", ".cr2", ".dng", ".nef", ".nrw", ".pef", ".sr2", ".srw", ".thm"}
 _GROUND_TRUTH = re.compile(r"groundtruths?(masks?)?")
 # These could also be classes, as `mask` is beside `no_mask`.
-_MASKS = re.compile(rf"{_GROUND_TRUTH.pattern}|gts?|(gt|segmentation)?masks?|annotations?")
+_MASKS = re.compile(
+    rf"{_GROUND_TRUTH.pattern}|gts?|(gt|segmentation|train|val|test)?masks?|annotations?"
+)
 
 
 def find_images(paths: Iterable[StrPath]) -> Iterator[str]:
@@ -35,13 +37,28 @@ def find_images(paths: Iterable[StrPath]) -> Iterator[str]:
         yield from images
 
 
+def has_image_suffix(name: str) -> bool:
+    """Whether a file's name says that it is an image."""
+    return name[name.rfind(".") :].lower() in _IMAGE_SUFFIXES
+
+
+def is_junk(name: str) -> bool:
+    """Whether a file or a folder is hidden, or the system's own."""
+    return name.startswith(".") or name.lower() in _JUNK
+
+
+def is_for_masks(name: str) -> bool:
+    """Whether a folder is named as those of masks are."""
+    return bool(_MASKS.fullmatch(plain(name)))
+
+
 def read_folder(root: Path) -> Listing:
     """Lists a folder of class folders, or a folder of splits that each hold class folders."""
     folders, loose = _contents(root)
     filled = [folder for folder in folders if any(_walk(folder, (root,)))]
     named = [folder for folder in filled if split_named(folder.name)]
     if any(_contents(folder)[0] for folder in named):
-        filled = [folder for folder in filled if not _MASKS.fullmatch(plain(folder.name))]
+        filled = [folder for folder in filled if not is_for_masks(folder.name)]
     # One such name among others is a class: "train" beside "bus", "valid" beside "invalid".
     if not named or len(named) == 1 < len(filled):
         listing = _read_classes(root, None, ())
@@ -51,7 +68,7 @@ def read_folder(root: Path) -> Listing:
         return listing
     listing = Listing([], _loose_note(root, loose))
     for folder in named:
-        records, notes = _read_classes(folder, split_named(folder.name), (root,))
+        records, notes, _ = _read_classes(folder, split_named(folder.name), (root,))
         listing.records.extend(records)
         listing.notes.extend(notes)
     if others := [folder.name for folder in filled if folder not in named]:
@@ -119,7 +136,7 @@ def _entries(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, bool
     """Yields each image and folder in `folder`, and whether it is a folder."""
     trail = [step.resolve() for step in (*above, folder)]
     for name in sorted(entry.name for entry in folder.iterdir()):
-        if name.startswith(".") or name.lower() in _JUNK:
+        if is_junk(name):
             continue
         path = folder / name
         if path.is_dir():
@@ -132,7 +149,6 @@ def _entries(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, bool
 
 
 def _is_image(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    if suffix in _IMAGE_SUFFIXES:
+    if has_image_suffix(path.name):
         return True
-    return suffix not in _CAMERA_SUFFIXES and path.is_file() and looks_like_image(path)
+    return path.suffix.lower() not in _CAMERA_SUFFIXES and path.is_file() and looks_like_image(path)

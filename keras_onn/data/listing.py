@@ -18,10 +18,11 @@ _SPLIT_NAMES = {
 
 
 class Listing(NamedTuple):
-    """A source's records, and sentences about what was left out of them."""
+    """A source's records, sentences about what was left out, and one on how it was read."""
 
     records: list[Record]
     notes: list[str]
+    reading: str = ""
 
 
 def split_named(name: str) -> str | None:

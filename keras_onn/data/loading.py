@@ -12,6 +12,7 @@ from keras_onn.data.collection import collect
 from keras_onn.data.images import read_image
 from keras_onn.data.listing import count, split_named
 from keras_onn.data.records import SPLITS
+from keras_onn.files import StrPath
 
 __all__ = ["load"]
 
@@ -24,6 +25,9 @@ def load(
     batch_size: int = 32,
     shuffle: bool | None = None,
     seed: int = 0,
+    images: StrPath | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
 ) -> Any:
     """Returns one split of a source as a batched `tf.data.Dataset` of `(images, labels)`.
 
@@ -32,7 +36,7 @@ def load(
     Unreadable files are left out, and named in a warning.
 
     Args:
-        source: A folder, a CSV manifest, `"tfds:NAME"`, a `tf.data.Dataset` of `(image, label)`,
+        source: A folder, a label file, `"tfds:NAME"`, a `tf.data.Dataset` of `(image, label)`,
             or a dict of such datasets by split.
         split: `"train"`, `"val"` or `"test"`. A source without `val` gives up a fifth of `train`.
         image_size: The side, or `(height, width)`, that every image is squashed to. The default
@@ -40,6 +44,9 @@ def load(
         batch_size: Images in a batch; the last may have fewer.
         shuffle: Whether each epoch has a new order. By default only `train` has.
         seed: Seeds the order and the validation split. Use one seed for all splits.
+        images: The folder of the photos that a label file names. By default the one that fits.
+        path_column, label_column: A table's columns. By default those with a usual name, or the
+            only ones that fit.
 
     Example:
 
@@ -56,7 +63,14 @@ def load(
         if value is not None and np.min(value) < 1:
             raise ValueError(f"`{name}` must be positive. Received: {value}")
     spool = tempfile.TemporaryDirectory(prefix="keras_onn-")
-    collection = collect(source, Path(spool.name), seed=seed)
+    collection = collect(
+        source,
+        Path(spool.name),
+        seed=seed,
+        images=images,
+        path_column=path_column,
+        label_column=label_column,
+    )
     if len(collection.class_names) == 1 and not collection.multi_label:
         raise ValueError(
             f"A classifier needs at least two classes, but {source} has only "
@@ -66,8 +80,9 @@ def load(
         causes = "".join(f"\n  {path}: {reason}" for path, reason in collection.skipped)
         skipped = count(len(collection.skipped), "unreadable file")
         warnings.warn(f"Left out {skipped}:{causes}", stacklevel=2)
-    for note in filter(None, [*collection.notes, collection.strangers_note]):
-        warnings.warn(note, stacklevel=2)
+    for note in [*collection.notes, collection.strangers_note]:
+        if note and note != collection.reading:
+            warnings.warn(note, stacklevel=2)
     records = collection.split(split)
     if not records:
         raise ValueError(f"{source} has no {split} split.")

@@ -12,34 +12,70 @@ from typing import NamedTuple
 from keras_onn.data.listing import some
 
 __all__ = [
+    "DELIMITERS",
+    "HEADER_WITHIN",
+    "LABELS_NAMES",
     "LABEL_NAMES",
     "PATH_NAMES",
+    "Rows",
     "Table",
     "at_line",
     "find_header",
     "locate",
     "plain",
     "read_lines",
-    "read_table",
+    "split_rows",
 ]
 
 # A column's names, as `plain` spells them.
 PATH_NAMES = r"(file|image|img|photo|picture)(file|filename|name|path)?|(relative|full)?paths?"
 LABEL_NAMES = r"(label|class|category)(name)?|classlabel|target"
+LABELS_NAMES = r"labels|classes|categories|tags"
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50
 
+Rows = dict[int, list[str]]  # The cells of each row that has any, by its line.
+
 
 class Table(NamedTuple):
-    """A file's header, the line that it is on, and by line the rows, each as wide as it."""
+    """A file's header, and its rows, each as wide as the header.
+
+    Attributes:
+        line: Where the header is, or 0 if the file has none of its own.
+        lists: The columns whose cells were lists, now joined by `;`.
+    """
 
     path: Path
     line: int
     header: list[str]
-    rows: dict[int, list[str]]
+    rows: Rows
+    lists: frozenset[str] = frozenset()
 
-    def column(self, patterns: Mapping[str, str]) -> int | None:
-        """The position of the one column whose name fits a pattern. The keys are their roles."""
+    @classmethod
+    def of(cls, path: Path, rows: Rows) -> "Table":
+        """The table whose header is the first of `rows`."""
+        start, header = next(iter(rows.items()))
+        for line, cells in rows.items():
+            if len(cells) > len(header):
+                raise ValueError(
+                    f"{path}, line {line}: {len(cells)} cells under {len(header)} headers. Name "
+                    "every column, and put quotation marks round a cell that contains the "
+                    "delimiter."
+                )
+        body = {
+            line: cells + [""] * (len(header) - len(cells))
+            for line, cells in rows.items()
+            if cells != header  # Joining two files repeats it.
+        }
+        return cls(path, start, header, body)
+
+    def column(self, patterns: Mapping[str, str], option: str = "") -> int | None:
+        """The position of the one column with a fitting name.
+
+        Args:
+            patterns: For each of the names that we use, its synonyms.
+            option: The flag that chooses among several.
+        """
         names, role = list(map(plain, self.header)), next(iter(patterns))
         # Beside a column with a role's own name, one with a synonym is just extra information.
         for pattern in ("|".join(patterns), "|".join(patterns.values())):
@@ -47,7 +83,7 @@ class Table(NamedTuple):
             if len(found) > 1:
                 raise ValueError(
                     f"{self.path}, line {self.line}: {some(self.header[i] for i in found)} could "
-                    f"each be the {role}. Name just one `{role}`."
+                    f"each be the {role}. Name just one `{role}`{option and f', or give {option}'}."
                 )
             if found:
                 return found[0]
@@ -87,23 +123,15 @@ def find_header(
     return None
 
 
-def read_table(path: Path, lines: Sequence[str], start: int, delimiter: str) -> Table:
-    """The table whose header is `lines[start]`, without its empty rows."""
+def split_rows(path: Path, lines: Sequence[str], start: int, delimiter: str) -> Rows:
+    """The rows from `lines[start]` on."""
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    with at_line(path, start + 1):
-        header = _cells(next(reader))
     rows = {}
     while (line := start + reader.line_num + 1) <= len(lines):
         with at_line(path, line):
-            cells = _cells(next(reader))
-            if len(cells) > len(header):
-                raise ValueError(
-                    f"{len(cells)} cells under {len(header)} headers. Name every column, and put "
-                    "quotation marks round a cell that contains the delimiter."
-                )
-        if cells and cells != header:  # Joining two files repeats the header.
-            rows[line] = cells + [""] * (len(header) - len(cells))
-    return Table(path, start + 1, header, rows)
+            if cells := _cells(next(reader)):
+                rows[line] = cells
+    return rows
 
 
 def locate(text: str, folder: Path) -> str:

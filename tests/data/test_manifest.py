@@ -5,20 +5,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_onn.data.manifest import read_manifest
+from keras_onn.data.layouts import Hints, read_source
 from keras_onn.data.records import Record
+from tests.data.pictures import write_photos
 
 CLEAN = "path,label,split,group\nin/a 1.jpg,007,train,g\nin/é.jpg,NA x,val,\n"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("manifests").resolve()
+    names = ["in/a 1.jpg", "in/é.jpg", "a", "0.jpg"]
+    return write_photos(tmp_path_factory.mktemp("manifests").resolve(), *names)
 
 
 def read(folder, text, encoding="utf-8"):
     (folder / "m.csv").write_bytes(text.encode(encoding))
-    return read_manifest(folder / "m.csv")
+    return read_source(folder / "m.csv", Hints())
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,12 @@ def test_other_encodings_get_advice(encoding, folder):
     ("text", "message"),
     [
         ("", "no header row"),
-        ("a.jpg,cat\n", "no header row"),
+        ("b.jpg,cat\n", "no header row .* --images"),
+        ("path,label\nb.jpg,cat\n", "such as 'b.jpg', .* --images"),
+        ("0.jpg,cat,7\n", "line 1: 3 cells, and no header row"),
+        ("0.jpg 1 0 1\n", "line 1: '1 0 1' is not one label"),
+        ("id,age,sick\n0,61,1\n", "any of 'age', 'sick'. Name one with --label-column"),
+        ("left,right,label\n0,0,x\n", "any of 'left', 'right'. Name one with --path-column"),
         ("file,image,label\n", "line 1: 'file', 'image' could each be the path"),
         ("path,label,labels\n", "could each be the label"),
         ("title\npath,label\n\na,salt, coarse\n", "line 4: 3 cells under 2 headers"),
