@@ -20,6 +20,8 @@ class TransformerBlock(layers.Layer):
         heads: The number of attention heads, which divides the width.
     """
 
+    trainable: bool
+
     def __init__(self, heads: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.heads = heads
