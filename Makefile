@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-JAX_TESTS := tests/layers tests/models tests/backbones
+JAX_TESTS := tests/layers tests/models tests/backbones tests/test_backends.py
 
 .PHONY: install demo test lint test-jax test-oldest
 
@@ -18,19 +18,23 @@ lint: .venv/test-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The layers and models again, in an environment that has no TensorFlow.
+# The layers and models again, and a whole training, in an environment that has no TensorFlow.
+# Compiling takes most of the time, so it is kept simple.
 test-jax: .venv/jax/installed
-	KERAS_BACKEND=jax .venv/jax/bin/pytest -n 2 --dist loadfile -m "not slow" $(JAX_TESTS)
+	KERAS_BACKEND=jax JAX_NUM_CPU_DEVICES=2 JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
+		.venv/jax/bin/pytest -n 2 --dist loadfile -m "not slow" $(JAX_TESTS)
 
 # Everything again, on the lowest version of each dependency.
-test-oldest: | $(BIN)/python
-	$(BIN)/pip install --quiet uv
+test-oldest: | $(BIN)/uv
 	$(PYTHON) -m venv .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable ".[test]"
 	.venv/oldest/bin/pytest -n 2 --dist loadfile $(TESTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
 
 .venv/installed: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
@@ -40,8 +44,8 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable ".[test]"
 	touch $@
 
-.venv/jax/installed: | $(BIN)/python
+.venv/jax/installed: setup.cfg no-tensorflow.txt | $(BIN)/uv
 	$(PYTHON) -m venv .venv/jax
-	.venv/jax/bin/pip install --quiet jax keras huggingface_hub safetensors scipy pillow \
-		pytest pytest-xdist hypothesis
+	$(BIN)/uv pip install --quiet --python .venv/jax --excludes no-tensorflow.txt \
+		--editable . jax pytest pytest-xdist hypothesis
 	touch $@

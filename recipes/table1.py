@@ -1,6 +1,7 @@
 """The ONN paper's Table 1, for any data and backbone: `python recipes/table1.py DATA`.
 
-The defaults are the paper's, and need a GPU. Run it again after an interruption, and it goes on.
+The defaults are the paper's, and need a GPU. Each stage trains until its validation loss stops
+falling. Run it again after an interruption, and it goes on.
 """
 
 import argparse
@@ -23,7 +24,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--backbone", help="in place of the paper's VGG16 with dropout")
     parser.add_argument("--crop-size", type=int, default=224)
     parser.add_argument("--base-size", type=int, help="default: the paper's zoom, up to 1068 px")
-    parser.add_argument("--epochs", type=int, nargs=3, default=[100] * 3, help="for each stage")
+    parser.add_argument(
+        "--epochs", type=int, nargs=3, default=[100] * 3, help="the most for each stage"
+    )
+    parser.add_argument("--patience", type=int, default=10, help="epochs without a lower loss")
+    parser.add_argument("--learning-rate", type=float, default=1e-3)
+    parser.add_argument(
+        "--random-start", action="store_true", help="of the unifier, as in the paper"
+    )
     parser.add_argument("--optimizer", default="sgd", choices=["sgd", "adamw"])
     parser.add_argument("--unfrozen", type=float, default=1.0, help="the share that trains")
     args = parser.parse_args(argv)
@@ -31,9 +39,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     data = collect(args.data, args.out / "images")
     split = "test" if data.split("test") else "val"
     baseline, focal, unify = (
-        Recipe(n, args.optimizer, unfrozen=args.unfrozen) for n in args.epochs
+        Recipe(
+            n, args.optimizer, args.learning_rate, patience=args.patience, unfrozen=args.unfrozen
+        )
+        for n in args.epochs
     )
     table = {"": ["Baseline", "Focal point training", "Unification", "Merging"]}
+    notes = []
     for levels in args.levels:
         keras.utils.set_random_seed(0)
         options = {"class_names": data.class_names, "crop_size": args.crop_size}
@@ -44,16 +56,20 @@ def main(argv: Sequence[str] | None = None) -> None:
         model = keras_onn.ONN.from_preset(f"onn_vgg16_l{levels}", **options)
 
         stages = Stages(model, data, args.out)
-        stages.baseline(baseline)
+        histories = [stages.baseline(baseline)]
         rows = [stages.score_backbone(split)]
-        stages.focal_point_training(focal)
+        histories.append(stages.focal_point_training(focal))
         rows.append(stages.score_backbone(split))
-        stages.unification(unify)
+        histories.append(stages.unification(unify, solved_start=not args.random_start))
         rows += [stages.score_unified(split), stages.score_merged(split)]
         for key in ("top1", "top5"):
             table[f"L={levels} {key}"] = [100 * row[key] for row in rows]
+        for name, losses, most in zip(table[""], histories, args.epochs, strict=False):
+            ending = "it reached --epochs" if len(losses) == most else "it stopped improving"
+            notes.append(f"L={levels}, {name}: {ending} at epoch {len(losses)}.")
 
     text = f"Accuracy in % on the {split} split.\n\n{tabulate(table, 'keys', 'github', '.1f')}"
+    text += "\n\n" + "\n".join(notes)
     (args.out / "table1.md").write_text(text + "\n")
     print(text)
 

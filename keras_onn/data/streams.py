@@ -9,6 +9,8 @@ from keras_onn.data.listing import class_name
 
 __all__ = ["Stream", "dataset_streams"]
 
+ENDLESS = -1  # `tf.data.INFINITE_CARDINALITY`.
+
 
 class Stream(NamedTuple):
     """A dataset of `(image, label)`, and the names of its classes if it knows them."""
@@ -60,16 +62,14 @@ def _batched(images: Any, labels: Any) -> bool:
 
 def dataset_streams(source: Any) -> dict[str | None, Stream]:
     """Wraps one `tf.data.Dataset`, or a mapping of them by split."""
-    import tensorflow as tf  # Late, so that folders can be read on any Keras backend.
-
     datasets = dict(source) if isinstance(source, Mapping) else {None: source}
     for dataset in datasets.values():
-        if not isinstance(dataset, tf.data.Dataset):
+        if not hasattr(dataset, "as_numpy_iterator"):  # TensorFlow may not be installed.
             raise ValueError(
                 'The data must be a folder, a CSV file, "tfds:NAME", a `tf.data.Dataset` or a '
                 f"dict of datasets by split. Received: {type(dataset).__name__}"
             )
-        if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        if dataset.cardinality() == ENDLESS:
             raise ValueError("The dataset never ends. Pass it without `repeat()`.")
     # Mapping or batching a dataset loses the attribute, often for only some of the splits.
     own = {split: getattr(dataset, "class_names", None) for split, dataset in datasets.items()}

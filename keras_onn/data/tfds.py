@@ -3,11 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-import tensorflow_datasets as tfds
-
 from keras_onn.data.listing import some
 from keras_onn.data.streams import Stream
+
+try:
+    import tensorflow as tf
+    import tensorflow_datasets as tfds
+except ModuleNotFoundError as error:
+    message = f"A `tfds:` source needs tensorflow and tensorflow-datasets installed. {error}."
+    raise ModuleNotFoundError(message, name=error.name) from error
 
 __all__ = ["tfds_streams"]
 

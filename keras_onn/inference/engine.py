@@ -20,6 +20,8 @@ from keras import ops
 from keras_onn.backbones.fingerprint import fingerprint
 from keras_onn.files import atomic
 from keras_onn.inference.backend import BACKEND, compiled, gpu_count, in_numpy
+from keras_onn.inference.gathering import Gathering
+from keras_onn.inference.precision import replicated
 from keras_onn.layers.resampling import Tensor
 from keras_onn.parallel import CORES, batched
 
@@ -30,6 +32,10 @@ Engine = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
 CACHE_BYTES = 2_000_000_000
 CHECKSUM_BYTES = 32
+MOST_CONVERTED = 100_000_000  # Weights. The converter and the interpreters hold many copies.
+# A GPU tunes its kernels for each shape, and JAX compiles for each, so batches are padded to these.
+GPU_BATCHES = (8, 32, 128)
+CPU_BATCHES = (1, 2, 4, 8, 16) if BACKEND == "jax" else tuple(range(1, 17))
 
 logger = logging.getLogger("keras_onn")
 
@@ -38,7 +44,7 @@ def open_engine(network: keras.Model, name: str = "auto") -> Engine:
     """`"auto"` takes LiteRT on a CPU if the network converts; `"keras"` always takes Keras."""
     if name not in ("auto", "keras"):
         raise ValueError(f'`engine` must be "auto" or "keras". Received: engine={name!r}')
-    if name == "auto" and not gpu_count():
+    if name == "auto" and not gpu_count() and network.count_params() <= MOST_CONVERTED:
         if content := _converted(network):
             return LiteRTEngine(content)
         if BACKEND == "tensorflow":
@@ -75,12 +81,37 @@ def _joined(parts: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
 
 
 class KerasEngine:
+    """On a GPU, it gathers the crops of all callers, and computes in float16 where that agrees.
+
+    On a CPU each caller's crops stay apart, so that a result never depends on timing.
+    """
+
     def __init__(self, network: keras.Model) -> None:
-        read = compiled(partial(_outputs, network), network, (network.input_shape, "uint8"))
-        self._read, self._batch = in_numpy(read), 128 if gpu_count() else 16
+        gpus = gpu_count()
+        self._sizes = GPU_BATCHES if gpus else CPU_BATCHES
+        self._read = _reader(network)
+        self._gathered = Gathering(self._rows, self._sizes[-1], gpus) if gpus else None
+        if gpus:
+            probe = _probe(network, self._sizes[0])
+            exact, mixed = self._read, _reader(replicated(network, is_mixed=True))
+            self._read = mixed if _agree(mixed(probe), exact(probe)) else exact
 
     def __call__(self, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return _joined(self._read(np.stack(x)) for x in batched(crops, self._batch))
+        if self._gathered:
+            return [np.stack(output) for output in zip(*self._gathered(crops), strict=True)]
+        return _joined(map(self._padded, batched(crops, self._sizes[-1])))
+
+    def _rows(self, crops: list[np.ndarray]) -> list[tuple[np.ndarray, ...]]:
+        return list(zip(*self._padded(crops), strict=True))
+
+    def _padded(self, crops: list[np.ndarray]) -> list[np.ndarray]:
+        size = next(size for size in self._sizes if size >= len(crops))
+        outputs = self._read(np.stack(crops + crops[-1:] * (size - len(crops))))
+        return [output[: len(crops)] for output in outputs]
+
+
+def _reader(network: keras.Model) -> Callable[[np.ndarray], list[np.ndarray]]:
+    return in_numpy(compiled(partial(_outputs, network), network, (network.input_shape, "uint8")))
 
 
 class LiteRTEngine:
@@ -155,7 +186,7 @@ def _prune(folder: Path) -> None:
 def _convert(network: keras.Model) -> bytes:
     import tensorflow as tf
 
-    probe = np.random.default_rng(0).integers(256, size=(1, *network.input_shape[1:]), dtype="u1")
+    probe = _probe(network, 1)
     try:
         content = to_litert(partial(_outputs, network), tf.TensorSpec(probe.shape, "float32"))
         outputs = LiteRTEngine(content)(list(probe))
@@ -163,9 +194,17 @@ def _convert(network: keras.Model) -> bytes:
         raise
     except Exception:  # The converter and the interpreter raise many types for an unknown op.
         return b""
-    pairs = zip(outputs, map(np.asarray, _outputs(network, probe)), strict=True)
-    agrees = all(
-        ours.shape == exact.shape and np.linalg.norm(ours - exact) <= 1e-2 * np.linalg.norm(exact)
-        for ours, exact in pairs
+    return content if _agree(outputs, [*map(np.asarray, _outputs(network, probe))]) else b""
+
+
+def _probe(network: keras.Model, crops: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(
+        256, size=(crops, *network.input_shape[1:]), dtype="u1"
     )
-    return content if agrees else b""
+
+
+def _agree(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+    return all(
+        ours.shape == exact.shape and np.linalg.norm(ours - exact) <= 1e-2 * np.linalg.norm(exact)
+        for ours, exact in zip(outputs, expected, strict=True)
+    )

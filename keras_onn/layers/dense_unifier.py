@@ -51,17 +51,36 @@ class DenseUnifier(keras.layers.Layer):
         return self.logits(self.drop_hidden(hidden, training=training))
 
     def start_from(self, head: Linear) -> None:
-        # It answers as `head` does on the whole image. A pair of units carries each logit through
-        # the ReLU, and the others keep their random inputs, to learn from the finer levels.
-        kernel, bias, _, _ = self.get_weights()
-        width, pairs = len(head.kernel), 2 * self.num_classes
-        signs = np.hstack([np.eye(self.num_classes), -np.eye(self.num_classes)])
-        kernel, bias = kernel.copy(), bias.copy()
-        kernel[:, :pairs] = 0
-        kernel[:width, :pairs], bias[:pairs] = head.then(signs)
-        outgoing = np.pad(signs.T, [(0, self.units - pairs), (0, 0)])
-        self.set_weights([kernel, bias, outgoing, np.zeros(self.num_classes)])
+        """Answers as `head` does on the whole image."""
+        spare = self.hidden.kernel.shape[0] - len(head.kernel)
+        joined = Linear(np.pad(head.kernel, [(0, spare), (0, 0)]), head.bias)
+        carry(joined, self.hidden, self.logits)
+
+    def start_from_views(self, head: Linear) -> None:
+        """Answers as `head` does on the mean of a focal point's levels."""
+        levels = self.hidden.kernel.shape[0] // len(head.kernel)
+        joined = Linear(np.tile(head.kernel, (levels, 1)) / levels, head.bias)
+        carry(joined, self.hidden, self.logits)
 
     def get_config(self) -> dict[str, Any]:
         config = {"num_classes": self.num_classes, "units": self.units, "dropout": self.dropout}
         return super().get_config() | config
+
+
+def carry(head: Linear, hidden: keras.Layer, logits: keras.Layer) -> None:
+    """Makes two Dense layers with a ReLU between them compute `head`, if they are wide enough.
+
+    A pair of units carries a logit through the ReLU. Half of all units are copies of such pairs,
+    or dropout would remove whole logits. The others keep their random inputs, to learn the rest.
+    """
+    classes = logits.units
+    if 2 * classes > hidden.units:
+        return
+    copies = max(hidden.units // (4 * classes), 1)
+    signs = np.tile(np.hstack([np.eye(classes), -np.eye(classes)]), copies)
+    kernel, bias = (weight.copy() for weight in hidden.get_weights())
+    used = signs.shape[1]
+    kernel[:, :used], bias[:used] = head.then(signs / np.sqrt(copies))
+    hidden.set_weights([kernel, bias])
+    outgoing = np.pad(signs.T / np.sqrt(copies), [(0, hidden.units - used), (0, 0)])
+    logits.set_weights([outgoing, np.zeros(classes)])

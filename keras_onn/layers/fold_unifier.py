@@ -1,8 +1,11 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
+from keras_onn.estimators.linear import Linear
+from keras_onn.layers.dense_unifier import carry
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.layers.resampling import Tensor
 
@@ -52,6 +55,12 @@ class FoldUnifier(keras.layers.Layer):
             keep = self.gate(ops.concatenate([state, level], axis=-1))
             state = keep * state + (1 - keep) * level
         return self.logits(self.drop(state, training=training))
+
+    def start_from_views(self, head: Linear) -> None:
+        """Answers with a blend of what `head` says of each level's normalised features."""
+        carry(head, self.embed, self.logits)
+        # Keeping three quarters of the state gives a few levels roughly equal shares.
+        self.gate.set_weights([np.zeros(self.gate.kernel.shape), np.full(self.units, np.log(3))])
 
     def get_config(self) -> dict[str, Any]:
         names = ("num_classes", "units", "dropout")

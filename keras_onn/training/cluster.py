@@ -1,4 +1,4 @@
-"""The devices and machines that share a training, through `tf.distribute`."""
+"""The devices and machines that share a training, by `tf.distribute` or `keras.distribution`."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import keras
 import numpy as np
 
 from keras_onn.data.listing import count
@@ -14,6 +15,8 @@ from keras_onn.parallel import CORES, batched
 
 if BACKEND == "tensorflow":
     import tensorflow as tf
+elif BACKEND == "jax":
+    import jax
 
 __all__ = ["Cluster", "default_strategy"]
 
@@ -24,7 +27,7 @@ T = TypeVar("T")
 def default_strategy() -> Any:
     """Several machines if `TF_CONFIG` names them, else several GPUs if there are, else one."""
     if BACKEND != "tensorflow":
-        return None
+        return keras.distribution.DataParallel() if BACKEND == "jax" and gpu_count() > 1 else None
     if tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec().jobs:
         return tf.distribute.MultiWorkerMirroredStrategy()
     if gpu_count() > 1:
@@ -36,21 +39,37 @@ class Cluster:
     """One worker's side of a strategy. Every worker must make the same calls in the same order.
 
     Attributes:
+        devices: This worker's, if there is more than one replica.
         workers: The number of processes.
         rank: This one's place among them. Rank 0 writes the run.
     """
 
     def __init__(self, strategy: Any = None) -> None:
-        self.strategy, self.devices, self.workers, self.rank = strategy, (), 1, 0
+        self.strategy, self.workers, self.rank = strategy, 1, 0
+        self.devices: Sequence[Any] = ()
         if BACKEND == "tensorflow":
             self.strategy = strategy or tf.distribute.get_strategy()
             if self.strategy.num_replicas_in_sync > 1:
                 self.devices = self.strategy.extended.worker_devices
                 self.workers = self.strategy.num_replicas_in_sync // len(self.devices)
+        elif BACKEND == "jax" and isinstance(strategy, keras.distribution.DataParallel):
+            self.devices = tuple(strategy.device_mesh.backend_mesh.devices.flat)
+            if jax.process_count() > 1:
+                raise ValueError("Training on several machines needs the TensorFlow backend.")
+        elif strategy is not None:
+            raise ValueError(
+                "`strategy` is a `tf.distribute` strategy on TensorFlow, or `DataParallel` from "
+                f"`keras.distribution` on JAX. Received on {BACKEND}: {type(strategy).__name__}"
+            )
+        self.replicas = self.workers * max(len(self.devices), 1)
         if self.workers > 1:
             resolver = self.strategy.cluster_resolver
             after_chief = resolver.task_type != "chief" and "chief" in resolver.cluster_spec().jobs
             self.rank = resolver.task_id + after_chief
+
+    def scope(self) -> Any:
+        """Variables that are made within it are mirrored on all devices."""
+        return self.strategy.scope() if self.devices else contextlib.nullcontext()
 
     def describe(self) -> str:
         """What does the work, for people."""
@@ -90,7 +109,8 @@ class Cluster:
         """A scope that places work on this worker's devices in turn."""
         if not self.devices:
             return contextlib.nullcontext()
-        return tf.device(self.devices[turn % len(self.devices)])
+        place = jax.default_device if BACKEND == "jax" else tf.device
+        return place(self.devices[turn % len(self.devices)])
 
     def broadcast(self, content: bytes) -> bytes:
         """The first worker's `content`."""
@@ -108,8 +128,6 @@ class Cluster:
 
     def distribute(self, rows: np.ndarray) -> Any:
         """This worker's rows, divided equally among its devices."""
-        if not self.devices:
-            return tf.constant(rows)
         parts = np.split(rows, len(self.devices))
         return self._on_replicas(lambda replica: parts[replica % len(parts)])
 

@@ -10,6 +10,7 @@ from keras_onn.data.collection import Collection
 from keras_onn.estimators.folds import Folds
 from keras_onn.estimators.linear import Linear
 from keras_onn.estimators.losses import activate
+from keras_onn.inference.backend import in_numpy
 from keras_onn.models import ONN
 from keras_onn.training.candidates import Candidate, Choice, Problem
 from keras_onn.training.frozen import Views
@@ -80,12 +81,13 @@ class GradientTrainer:
         self._stages(model).unification(recipe)
         last = model.unifier.logits
         if not problem.multi_label:  # As with the solved heads, classes get equal priors.
-            last.bias.assign(last.bias - np.log(problem.targets.sum(axis=0)))
+            last.bias.assign(last.get_weights()[1] - np.log(problem.targets.sum(axis=0)))
         batches = ViewFeatures(model, self.store).batches(problem.some(scored))
-        estimates = np.concatenate([model.unifier(model.arrange(x)) for _, x in batches])
+        estimate = in_numpy(lambda x: model.unifier(model.arrange(x)))
+        estimates = np.concatenate([estimate(x) for _, x in batches])
         factor, shift = problem.calibrate(estimates)
         last.set_weights(Linear(*last.get_weights()).scaled(factor, shift))
-        logits = np.asarray(model.merger(estimates * factor + shift))
+        logits = in_numpy(model.merger)((estimates * factor + shift).astype("float32"))
         scale = merged_scale(problem, logits)
         model.gaze.scales.assign(np.full(model.passes, scale))
         answers = activate(logits * scale, problem.multi_label)

@@ -3,12 +3,14 @@ import shlex
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from keras_onn import ONN, Run
 from keras_onn.training import Recipe, Stages
+from keras_onn.training.paper import learner
 from keras_onn.training.paper import stages as module
 from tests.helpers import tiny_backbone
 from tests.training import worker
@@ -113,3 +115,25 @@ def test_two_workers_agree_with_one(photos, single, tmp_path):
     )
     subprocess.run([*isolated, script], check=True)
     assert_agree(Run(tmp_path), single)
+
+
+@pytest.mark.parametrize("name", ["dense", "fold"])
+def test_a_unifier_keeps_its_solved_start_if_training_only_harms(name, photos, tmp_path):
+    stages = Stages(
+        ONN(tiny_backbone(), 3, levels=2, unifier=name), photos, tmp_path, engine="keras"
+    )
+    assert stages.unification(Recipe(epochs=1, learning_rate=1e6))[0] > 1
+    assert stages.score_merged()["top1"] == 1
+
+
+def test_a_batch_in_parts_takes_the_same_steps(photos, tmp_path, monkeypatch):
+    def kernel(cache):
+        model = ONN(tiny_backbone(), 3, levels=1, unifier="mean")
+        Stages(model, photos, tmp_path / cache).baseline(replace(QUICK, epochs=1))
+        return model.backbone.get_weights()[0]
+
+    whole = kernel("whole")
+    monkeypatch.setattr(learner, "MOST_ACTIVATIONS", 100_000)
+    assert learner._parts(tiny_backbone(), 8) > 1
+    assert np.abs(whole - tiny_backbone().get_weights()[0]).max() > 0.01
+    np.testing.assert_allclose(kernel("parts"), whole, atol=1e-4)

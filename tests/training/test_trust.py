@@ -163,8 +163,7 @@ def test_a_reader_that_leaves_does_not_cost_the_model(photos, tmp_path):
     tiny_backbone().save(tmp_path / "tiny.keras")
     program = Path(sys.executable).with_name("keras-onn")
     command = f"{program} train {photos} --out run --backbone tiny.keras"
-    # Another backend in the environment must not matter either, even with --verbose.
-    script = f"KERAS_BACKEND=jax {command} --base-size 64 --verbose 2>&1 | head -1"
+    script = f"{command} --base-size 64 --verbose 2>&1 | head -1"
     subprocess.run(script, shell=True, cwd=tmp_path, check=True, capture_output=True)
     assert keras_onn.Run(tmp_path / "run").metrics["models"][-1]["top1"] == 1
 
@@ -175,15 +174,16 @@ import keras, numpy as np, tensorflow as tf
 cpu, = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from keras_onn.training.cluster import Cluster
-from keras_onn.training.paper.loop import _make_step
+from keras_onn.training.paper.learner import mirrored_step
+from keras_onn.training.paper.loop import Recipe
 cluster = Cluster(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
 with cluster.strategy.scope():
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(2, kernel_initializer="zeros")])
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(1.0))
     optimizer.build(model.trainable_variables)
-step = _make_step(model, optimizer, False, 0.0, cluster)
+step = mirrored_step(model, optimizer, Recipe().make_loss(False), cluster)
 for second in (3e38, 1):
-    step(*map(cluster.distribute, [np.float32([[1], [second]]), np.float32([[1, 0], [1, 0]])]))
+    step(np.float32([[1], [second]]), np.float32([[1, 0], [1, 0]]))
     print(model.get_weights()[0].round(2).tolist())
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -1,5 +1,6 @@
 """The ONN paper's four stages, sections 3.1 to 3.4."""
 
+import gc
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,13 +20,17 @@ from keras_onn.data.views import cut_view
 from keras_onn.estimators.losses import balancing_weights, surprise
 from keras_onn.files import StrPath
 from keras_onn.geometry import WHOLE
+from keras_onn.inference.backend import BACKEND
 from keras_onn.inference.engine import KerasEngine
 from keras_onn.inference.metrics import encode, score
 from keras_onn.layers import LinearUnifier
 from keras_onn.models import ONN
 from keras_onn.parallel import ordered_map, progress
+from keras_onn.training.candidates import Problem
 from keras_onn.training.cluster import Cluster
+from keras_onn.training.paper.checkpoint import Checkpoint
 from keras_onn.training.paper.loop import Recipe, Task, descend
+from keras_onn.training.paper.start import solved_head
 from keras_onn.training.store import Store
 from keras_onn.training.view_features import ViewFeatures
 
@@ -44,7 +49,7 @@ class Stages:
         model: The model. Its `class_names` are the data's, in order.
         data: Any source that `train` takes.
         cache: A folder for features and checkpoints.
-        strategy: A `tf.distribute` strategy. Build the model outside its scope.
+        strategy: As for `train`, but one device by default. Build the model outside its scope.
         engine: As for `Predictor`.
         seed: Seeds the split, the order of the images, the focal points and dropout.
 
@@ -93,16 +98,25 @@ class Stages:
         stacks = [[boxes[place] for place in stack] for stack in self.model.geometry.index]
         return self._train_backbone("Focal point training", stacks, recipe or Recipe())
 
-    def unification(self, recipe: Recipe | None = None) -> list[float]:
-        """Stage 3: trains the unifier on the frozen backbone's cached features."""
+    def unification(self, recipe: Recipe | None = None, solved_start: bool = True) -> list[float]:
+        """Stage 3: trains the unifier on the frozen backbone's cached features.
+
+        An untrained dense or fold unifier starts as a solved linear head, or with `solved_start`
+        false from random weights, as in the paper. The start is kept if no epoch improves on it.
+        """
         model, (train, val) = self.model, map(self.data.split, ("train", "val"))
         features = self._features(train + val)
+        if solved_start and not (model.is_trained or model.has_linear_head):
+            problem = Problem.of(replace(self.data, has_own_validation=True), model.normal)
+            model.unifier.start_from_views(solved_head(problem, features))
 
         def load(item: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
             vectors = features.load([train[item]])
             is_linear = model.has_linear_head
             inputs = vectors if is_linear else vectors[:, np.array(model.geometry.index)]
-            return inputs, self._targets([train[item]]).repeat(estimates, axis=0)
+            return inputs, np.broadcast_to(
+                self._targets([train[item]]), (1, *unifier.output_shape[1:])
+            )
 
         inputs = keras.Input(model.unifier.input.shape[1:])
         unifier = keras.Model(inputs, model.unifier(inputs))
@@ -116,7 +130,7 @@ class Stages:
             return self._loss((rows for part in parts for rows in part), val)
 
         task = Task(
-            "Unification", unifier, len(train), estimates, load, validate, model.multi_label
+            "Unification", unifier, len(train), estimates, load, validate, model.multi_label, True
         )
         return self._descend(task, replace(recipe or Recipe(), unfrozen=1.0), features.keys)
 
@@ -155,7 +169,7 @@ class Stages:
                     image, geometry.crop_size, _jitter(box, rng) if recipe.augment else box
                 )
                 crops.append(crop[:, ::-1] if recipe.augment and rng.random() < 0.5 else crop)
-            return np.stack(crops), self._targets([train[item]] * len(crops))
+            return np.stack(crops), self._targets([train[item]] * len(crops))[:, None]
 
         def validate() -> float:
             boxes = list(dict.fromkeys(box for stack in stacks for box in map(tuple, stack)))
@@ -168,14 +182,17 @@ class Stages:
         return self._descend(task, recipe, (fingerprint(model.backbone), geometry.sizes, stacks))
 
     def _descend(self, task: Task, recipe: Recipe, inputs: object) -> list[float]:
+        gc.collect()  # Keras models hold cycles, so earlier copies of the backbone linger.
         records = [(record.digest, record.labels, record.split) for record in self.data.records]
         key = hashlib.sha256(
-            repr((task.name, recipe, inputs, records, self.data.value_range, self.seed)).encode()
+            repr(
+                (BACKEND, task.name, recipe, inputs, records, self.data.value_range, self.seed)
+            ).encode()
         )
-        for weight in task.model.get_weights():
-            key.update(weight.tobytes())
-        checkpoint = self.cache / f"checkpoint-{key.hexdigest()[:24]}.npz"
-        return descend(task, recipe, checkpoint, self.cluster, self.seed)
+        for weight in task.model.weights:
+            key.update(ops.convert_to_numpy(weight).ravel())
+        last, best = (self.cache / f"checkpoint-{key.hexdigest()[n : n + 24]}.npz" for n in (0, 24))
+        return descend(task, recipe, Checkpoint(last, best, self.cluster), self.cluster, self.seed)
 
     def _classify(self, records: Sequence[Record], boxes: Boxes) -> Iterator[np.ndarray]:
         """For each record, the probabilities of each box under the backbone and `head`."""
@@ -204,7 +221,9 @@ class Stages:
         return encode(records, self.data.class_names)
 
     def _activate(self, logits: Any) -> np.ndarray:
-        return np.asarray(ops.sigmoid(logits) if self.model.multi_label else ops.softmax(logits))
+        return ops.convert_to_numpy(
+            ops.sigmoid(logits) if self.model.multi_label else ops.softmax(logits)
+        )
 
     def _loss(self, estimates: Iterable[np.ndarray], records: Sequence[Record]) -> float:
         """The log loss of a stream that holds each record's rows of probabilities."""
