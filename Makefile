@@ -19,9 +19,8 @@ lint: .venv/test-installed
 	$(BIN)/lint-imports
 
 # The layers and models again, and a whole training, in an environment that has no TensorFlow.
-# Compiling takes most of the time, so it is kept simple.
 test-jax: .venv/jax/installed
-	KERAS_BACKEND=jax JAX_NUM_CPU_DEVICES=2 JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
+	KERAS_BACKEND=jax JAX_NUM_CPU_DEVICES=2 \
 		.venv/jax/bin/pytest -n 2 --dist loadfile -m "not slow" $(JAX_TESTS)
 
 # Everything again, on the lowest version of each dependency.
