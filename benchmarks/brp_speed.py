@@ -3,14 +3,16 @@
     pip install --no-deps flyhash  # It asks for NumPy 1, but runs on 2.
     python -m benchmarks.brp_speed
 
-The contenders take turns on the same images, and the median of each is reported. `Dense` plus
-`top_k` only finds the winners: it neither sorts them nor writes out the code. `flyhash` gets the
-same number of inputs a unit as we do. The other `ours_` rows show what the fast path depends on.
+The contenders take turns on the same images, in a new order each round, and the median of each is
+reported. `Dense` plus `top_k` only finds the winners: it neither sorts them nor writes out the
+code. `flyhash` gets the same number of inputs a unit as we do. The pixels are whole numbers, except
+for `_fractional`. A graph is traced for its batch size, except for `_any_batch`.
 """
 
 import argparse
 import json
 import math
+import random
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -24,7 +26,12 @@ from keras_onn.layers.binary_random_projection import BinaryRandomProjection
 from keras_onn.layers.winner_take_all import WinnerTakeAll
 
 DENSE_LIMIT = 150_000_000  # weights; the full 224 px layer would need 30 GB
-PAIRS = {"dense": "ours", "dense_xla": "ours_xla", "flyhash": "ours"}
+PAIRS = {
+    "dense": "ours",
+    "dense_any_batch": "ours_any_batch",
+    "dense_xla": "ours_xla",
+    "flyhash": "ours",
+}
 
 
 def hasher(shape: Sequence[int], units: int, wiring: str) -> keras.Model:
@@ -45,19 +52,23 @@ def contenders(images: np.ndarray, units: int) -> tuple[dict[str, Callable[[], A
     def dense_top_k(rows: Any) -> Any:
         return tf.math.top_k(dense(rows), dense_units // 10, sorted=False)
 
-    def timed(function: Any, inputs: Any, **options: Any) -> Callable[[], Any]:
-        graph = tf.function(function, autograph=False, **options)
+    def timed(function: Any, inputs: Any, any_batch: bool = False, xla: bool = False) -> Any:
+        spec = tf.TensorSpec((None if any_batch else len(inputs), *inputs.shape[1:]))
+        graph = tf.function(
+            lambda batch: function(batch), input_signature=[spec], autograph=False, jit_compile=xla
+        )
         return lambda: graph(inputs)
 
-    any_batch = [tf.TensorSpec((None, *images.shape[1:]))]
     functions = {
-        "ours": timed(lambda batch: ours(batch), x),
-        "ours_xla": timed(lambda batch: ours(batch), x, jit_compile=True),
-        "ours_fractional_pixels": timed(lambda batch: ours(batch), x / 255),
-        "ours_any_batch": timed(lambda batch: ours(batch), x, input_signature=any_batch),
-        "ours_bernoulli": timed(lambda batch: bernoulli(batch), x),
+        "ours": timed(ours, x),
+        "ours_fractional": timed(ours, x / 255),
+        "ours_bernoulli": timed(bernoulli, x),
+        "ours_xla": timed(ours, x, xla=True),
+        "ours_any_batch": timed(ours, x, any_batch=True),
+        "ours_any_batch_fractional": timed(ours, x / 255, any_batch=True),
         "dense": timed(dense_top_k, x_flat),
-        "dense_xla": timed(dense_top_k, x_flat, jit_compile=True),
+        "dense_xla": timed(dense_top_k, x_flat, xla=True),
+        "dense_any_batch": timed(dense_top_k, x_flat, any_batch=True),
     }
     try:
         from flyhash import FlyHash
@@ -73,17 +84,20 @@ def contenders(images: np.ndarray, units: int) -> tuple[dict[str, Callable[[], A
     }
 
 
-def median_ms(functions: dict[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
+def race(functions: dict[str, Callable[[], Any]], seconds: float) -> tuple[dict[str, float], int]:
+    """Each function's median in milliseconds, and the number of rounds."""
     times: dict[str, list[float]] = {name: [] for name in functions}
     for function in functions.values():
         function()
+    order = random.Random(0)  # whoever follows `Dense` finds the cache emptied
     end = time.perf_counter() + seconds
     while len(times["ours"]) < 3 or time.perf_counter() < end:
-        for name, function in functions.items():
+        for name, function in order.sample(list(functions.items()), len(functions)):
             start = time.perf_counter()
             function()
             times[name].append(time.perf_counter() - start)
-    return {name: 1000 * float(np.median(values)) for name, values in times.items()}
+    ms = {name: 1000 * float(np.median(values)) for name, values in times.items()}
+    return ms, len(times["ours"])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -92,7 +106,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--units", type=int, default=5000, help="at 28 px; 224 px gets 10 times")
     parser.add_argument("--batches", type=int, nargs="*", default=[1, 32, 1024], help="at 28 px")
     parser.add_argument("--large-batches", type=int, nargs="*", default=[32], help="at 224 px")
-    parser.add_argument("--seconds", type=float, default=4, help="for each case")
+    parser.add_argument(
+        "--seconds", type=float, default=3, help="for a small case; a large one gets 4 times"
+    )
     args = parser.parse_args(argv)
 
     tf.get_logger().setLevel("ERROR")  # every case is traced anew on purpose
@@ -104,10 +120,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         # `flyhash` has no GPU, and on a CPU a call returns only when its work is done.
         with tf.device("CPU"):
             functions, sizes = contenders(images, units)
-            ms = median_ms(functions, args.seconds)
+            ms, rounds = race(functions, args.seconds * (4 if images.size > 100_000 else 1))
         speedup = {rival: ms[rival] / ms[own] for rival, own in PAIRS.items() if rival in ms}
-        rows.append({"shape": shape, "units": units, **sizes, "ms": ms, "speedup": speedup})
-        print(f"Batch {shape[0]}, {math.prod(shape[1:])} -> {units}", end="")
+        rows.append(
+            {
+                "shape": shape,
+                "units": units,
+                **sizes,
+                "rounds": rounds,
+                "ms": ms,
+                "speedup": speedup,
+            }
+        )
+        print(f"Batch {shape[0]}, {math.prod(shape[1:])} -> {units}, {rounds} rounds", end="")
         print(f" (Dense: {sizes['dense_units']} units only)" * (sizes["dense_units"] < units))
         print("  ms:", ", ".join(f"{name} {value:.2f}" for name, value in ms.items()))
         print("  speed-up over:", ", ".join(f"{name} {x:.2f}" for name, x in speedup.items()))

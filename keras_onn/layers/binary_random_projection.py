@@ -81,7 +81,7 @@ class BinaryRandomProjection(WiredLayer):
         if self.wiring == "bernoulli":
             flat = ops.pad(flat, [(0, 0), (0, 1)])
         indices = ops.convert_to_tensor(self.indices)
-        if _xla.applies(flat, self.units):
+        if _xla.compiles(flat, self.units):
             return _xla.run(_project_blocks, _project, flat, indices)
         return _project(flat, indices)
 
@@ -111,5 +111,5 @@ def _add_rows(rows: Any, indices: Any) -> Any:
     fan_in = indices.shape[0]
     step = math.ceil(fan_in / 32)
     groups = (_xla.take(rows, indices[i : i + step]) for i in range(0, fan_in, step))
-    sums = (ops.sum(group, axis=0) for group in groups)
+    sums = (ops.sum(group, axis=0) if step > 1 else ops.squeeze(group, 0) for group in groups)
     return sum(sums, next(sums))

@@ -1,6 +1,5 @@
 """Keeps the strongest units and silences the rest."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from keras_onn.layers._wiring import positive_int
 __all__ = ["WinnerTakeAll"]
 
 MODES = ("values", "binary", "margin")
+FEW_WINNERS = 0.025  # up to this share, `top_k` is faster than counting with plain ops
 
 
 @keras.saving.register_keras_serializable(package="keras_onn")
@@ -73,9 +73,16 @@ class WinnerTakeAll(keras.layers.Layer):
 
     def call(self, inputs: Any) -> Any:
         x = ops.cast(inputs, "float32")
-        if _xla.applies(x, math.prod(side or 1 for side in x.shape[1:])):
-            return _xla.run(_by_counting, _by_top_k, x, k=self.winners, mode=self.mode)
-        return _by_top_k(x, self.winners, self.mode)
+        width = x.shape[-1]
+        rows = ops.reshape(x, (-1, width))
+        settings: dict[str, Any] = {"k": self.winners, "mode": self.mode}
+        if _xla.compiles(rows, width):
+            code = _xla.run(_by_counting, _by_top_k, rows, **settings)
+        elif _xla.available() and rows.shape[0] is None and self.winners > FEW_WINNERS * width:
+            code = _by_counting(rows, **settings)
+        else:
+            code = _by_top_k(rows, **settings)
+        return ops.reshape(code, ops.shape(x))
 
     def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
         return keras.KerasTensor(inputs.shape, "float32")
@@ -92,12 +99,10 @@ def _by_top_k(x: Any, k: int, mode: str) -> Any:
     if mode == "margin":
         strongest, _ = ops.top_k(ops.stop_gradient(x), min(k + 1, width), sorted=False)
         return ops.relu(x - ops.min(strongest, axis=-1, keepdims=True))
-    values, columns = ops.top_k(ops.reshape(x, (-1, width)), k, sorted=False)
-    if mode == "binary":
-        values = values - ops.stop_gradient(values) + 1
+    values, columns = ops.top_k(x, k, sorted=False)
     size = ops.shape(values)[0] * width
     places = columns + ops.arange(0, size, width, dtype="int32")[:, None]
-    code = ops.segment_sum(ops.ravel(values), ops.ravel(places), size)
+    code = ops.segment_sum(ops.ravel(_payout(values, mode)), ops.ravel(places), size)
     return ops.reshape(code, ops.shape(x))
 
 
@@ -106,6 +111,10 @@ def _by_counting(x: Any, k: int, mode: str) -> Any:
         return ops.relu(x - _xla.kth_largest(x, min(k + 1, x.shape[-1])))
     threshold = _xla.kth_largest(x, k)
     above = x > threshold
-    places_left = k - ops.sum(ops.cast(above, "float32"), axis=-1, keepdims=True)
-    wins = above | _xla.first_true(ops.equal(x, threshold), places_left)
-    return ops.where(wins, x if mode == "values" else 1.0, 0.0)
+    wins = above | _xla.first_true(ops.equal(x, threshold), k - _xla.count(above))
+    return ops.where(wins, _payout(x, mode), 0.0)
+
+
+def _payout(values: Any, mode: str) -> Any:
+    # 1, with a slope of 1. A graph optimiser would reorder `values - values + 1`, and round it.
+    return ops.exp(values - ops.stop_gradient(values)) if mode == "binary" else values

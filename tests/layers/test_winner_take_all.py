@@ -9,6 +9,10 @@ from keras import ops
 from keras_onn.layers.winner_take_all import MODES, WinnerTakeAll
 from tests.layers.contract import check_layer
 
+needs_tensorflow = pytest.mark.skipif(
+    keras.backend.backend() != "tensorflow", reason="only TensorFlow traces for any batch size"
+)
+
 
 def expected(x, k, mode):
     order = np.argsort(-x, axis=-1, kind="stable")
@@ -58,6 +62,77 @@ def test_large_batches_match_a_stable_sort(shape, k, mode):
         np.full(shape, -5),
     ):
         check(x.astype("float32"), k, mode)
+
+
+def awkward_rows(width):
+    """Rows that are hard for a search by value, and enough of them to leave `top_k`."""
+    rng, shape = np.random.default_rng(0), (7, width)
+    one = np.float32(1)
+    kinds = [
+        rng.normal(size=shape) * 10.0 ** rng.integers(-30, 30, shape),
+        rng.integers(-3, 4, shape),
+        rng.choice([np.nextafter(one, 0), one, np.nextafter(one, 2)], shape),
+        rng.choice([-3e38, -2e-38, -2.1e-38, 3e38], shape),
+        np.zeros(shape),
+    ]
+    return np.concatenate(kinds, dtype="float32")
+
+
+def for_any_batch(function, width, **options):
+    import tensorflow as tf
+
+    return tf.function(function, input_signature=[tf.TensorSpec((None, width))], **options)
+
+
+@needs_tensorflow
+@pytest.mark.parametrize(
+    ("mode", "k", "jit_compile"),
+    [("values", 200, True), ("binary", 2000, False), ("margin", 900, False)],
+)
+def test_any_batch_size_gives_the_same_code_and_gradient(mode, k, jit_compile):
+    import tensorflow as tf
+
+    layer, x = WinnerTakeAll(k=k, mode=mode), awkward_rows(2000)
+
+    def code_and_gradient(rows):
+        code = layer(rows)
+        return code, tf.gradients(code, rows)[0]
+
+    graph = for_any_batch(code_and_gradient, 2000, jit_compile=jit_compile)
+    x = x[np.abs(x).max(axis=1) < 1e38] if mode == "margin" else x  # a margin would overflow
+    for rows in (x, x[:2]):
+        code, gradient = graph(rows)
+        np.testing.assert_array_equal(code, expected(rows, k, mode))
+        moved = code != 0 if mode == "margin" else expected(rows, k, "binary")
+        np.testing.assert_array_equal(gradient, moved)
+
+
+@needs_tensorflow
+def test_infinities_compete_and_nan_spoils_only_its_row():
+    x = awkward_rows(2000)
+    x[0, :900], x[1, 100:], x[2, ::2], x[2, 1::50] = np.inf, -np.inf, -np.inf, np.inf
+    x[-1], x[-2, ::3] = np.nan, np.nan
+    layer = WinnerTakeAll(k=300)
+    for code in (layer(x), for_any_batch(layer, 2000)(x)):
+        np.testing.assert_array_equal(code[:-2], expected(x[:-2], 300, "values"))
+
+
+@needs_tensorflow
+def test_litert_runs_large_batches():
+    import tensorflow as tf
+    from ai_edge_litert.interpreter import Interpreter
+
+    x = awkward_rows(2000)
+    graph = for_any_batch(WinnerTakeAll(k=200), 2000).get_concrete_function()
+    content = tf.lite.TFLiteConverter.from_concrete_functions([graph]).convert()
+    interpreter = Interpreter(model_content=content)
+    for rows in (x, x[:1], x[:22]):
+        interpreter.resize_tensor_input(0, rows.shape)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, rows)
+        interpreter.invoke()
+        code = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+        np.testing.assert_array_equal(code, expected(rows, 200, "values"))
 
 
 @pytest.mark.parametrize("width", [10, 5000])
