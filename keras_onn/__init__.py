@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from keras_onn.serving import export
     from keras_onn.training import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ONN",
     "BRPClassifier",

@@ -1,6 +1,7 @@
 """The run folder: what it holds, its format version, and who may write to it."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,9 +18,16 @@ from keras_onn.models import ONN, BRPClassifier, ScanClassifier
 
 __all__ = ["FORMAT_VERSION", "Classifier", "Run", "load_classifier", "load_trained"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MARKER = "keras_onn's work in progress. Safe to delete.\n"
-FILES = ("model.keras", "report.html", "split.json", "metrics.json", "settings.json")
+FILES = (
+    "model.keras",
+    "report.html",
+    "held_out.csv",
+    "split.json",
+    "metrics.json",
+    "settings.json",
+)
 Classifier = ONN | ScanClassifier | BRPClassifier
 
 
@@ -30,7 +38,7 @@ class Run:
 
     >>> run = keras_onn.Run("run")
     >>> run.settings["format_version"], run.load_model().class_names
-    (2, ['checked', 'ribbed', 'striped'])
+    (3, ['checked', 'ribbed', 'striped'])
     """
 
     def __init__(self, folder: StrPath) -> None:
@@ -115,13 +123,15 @@ class Run:
         records: Sequence[Record],
         metrics: dict[str, Any],
         report: str,
+        answers: str,
     ) -> None:
         """Writes everything in full before it replaces anything, and `settings.json` last."""
         staged = self.cache / "finished"
         with atomic(staged / "model.keras") as draft:
             model.save(draft)
-        with atomic(staged / "report.html") as draft:
-            draft.write_text(report, encoding="utf-8", errors="backslashreplace")
+        for name, text in (("report.html", report), ("held_out.csv", answers)):
+            with atomic(staged / name) as draft:
+                draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         write_json(staged / "split.json", [asdict(record) for record in records])
         write_json(staged / "metrics.json", metrics)
         write_json(staged / "settings.json", {"format_version": FORMAT_VERSION, **settings})
@@ -176,14 +186,28 @@ def load_classifier(source: StrPath | Run | Classifier) -> Classifier:
     return model
 
 
-def load_trained(source: StrPath | Run | Classifier) -> Classifier:
-    """`load_classifier`, for a model whose answers will be believed."""
+def load_trained(
+    source: StrPath | Run | Classifier, false_alarms: float | None = None
+) -> Classifier:
+    """`load_classifier`, for a model whose answers will be believed, at a rate of false alarms."""
     model = load_classifier(source)
     if not model.is_trained:
         raise ValueError(
             "This model's head was never trained, so its answers would be random. Train it with "
             "`fit`, or use `keras_onn.train`."
         )
+    if false_alarms is None:
+        return model
+    if model.normal is None or model.verdict is None:
+        raise ValueError(
+            "Setting the false alarms needs a model that was trained with a normal class, by "
+            "version 0.3 or later. Train again with --normal CLASS."
+        )
+    if model is source:  # The caller's model keeps its own threshold.
+        model = type(model).from_config(model.get_config())
+        model.set_weights(source.get_weights())
+    if caveat := model.verdict.set_false_alarms(false_alarms):
+        logging.getLogger("keras_onn").warning("%s", caveat)
     return model
 
 

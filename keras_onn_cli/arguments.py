@@ -1,6 +1,7 @@
 """The command's arguments. Their names are those of the library's functions."""
 
 import argparse
+import contextlib
 from importlib import metadata
 
 
@@ -25,7 +26,7 @@ def make_parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", default="demo-run", metavar="RUN", help="default: demo-run")
 
     train = command("train", "fit a classifier to labelled photos", takes_run=False)
-    train.add_argument("data", metavar="DATA", help="class folders, a CSV manifest, or tfds:NAME")
+    train.add_argument("data", metavar="DATA", help="class folders, a label file, or tfds:NAME")
     train.add_argument("--out", required=True, metavar="RUN", help="the run folder to write")
     train.add_argument(
         "--normal",
@@ -33,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="the class that means 'nothing found' (default: one called ok, good or the like)",
     )
     train.add_argument("--preset", help="see `keras-onn presets`")
-    train.add_argument("--backbone", help="a keras.applications name or a .keras file")
+    train.add_argument("--backbone", help="a keras.applications name, DINOv2Small or a .keras file")
     train.add_argument("--weights", type=_weights, help="imagenet, timm/NAME, a file, or none")
     train.add_argument("--feature-layer", metavar="NAME", help="the backbone's layer to read")
     train.add_argument("--levels", type=int, help="zoom levels (default: 4)")
@@ -60,15 +61,15 @@ def make_parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--noise", type=_noise, metavar="KIND:INTENSITY", help="paper, gaussian, impulse or poisson"
     )
-    evaluate.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
 
     predict = command("predict", "label images")
     predict.add_argument("paths", nargs="+", metavar="PATH", help="image files or folders")
-    formats = predict.add_mutually_exclusive_group()
-    for name, summary in (("json", "print an object a line"), ("csv", "print a table")):
-        formats.add_argument(
-            f"--{name}", action="store_const", const=name, dest="format", help=summary
-        )
+    for sub in (evaluate, predict):
+        formats = sub.add_mutually_exclusive_group()
+        for name, summary in (("json", "print JSON"), ("csv", "print a row for each image")):
+            formats.add_argument(
+                f"--{name}", action="store_const", const=name, dest="format", help=summary
+            )
 
     export = command("export", "write a model for serving")
     export.add_argument("out", metavar="OUT", help="gets the folder 1, then 2, and so on")
@@ -89,6 +90,18 @@ def make_parser() -> argparse.ArgumentParser:
 
     for sub in (evaluate, predict, explain):
         sub.add_argument("--passes", type=_passes, metavar="N|all", help="in place of early exit")
+    for sub in (train, evaluate):
+        sub.add_argument("--boxes", metavar="CSV", help="path,label,x0,y0,x1,y1, for any photos")
+        sub.add_argument("--images", metavar="FOLDER", help="where a label file's photos are")
+        sub.add_argument("--path-column", metavar="NAME", help="the label file's column of files")
+        sub.add_argument("--label-column", metavar="NAME", help="its column of labels")
+    for sub in (train, evaluate, predict, search, export):
+        sub.add_argument(
+            "--false-alarms",
+            type=_rate,
+            metavar="RATE",
+            help="the share of normal photos that may get another label, such as 0.05",
+        )
     for sub in (explain, search):
         sub.add_argument("--overwrite", action="store_true", help="replace a file that is not ours")
     for sub in (train, evaluate, predict):
@@ -98,6 +111,14 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _weights(text: str) -> str | None:
     return None if text.lower() == "none" else text
+
+
+def _rate(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        number = float(text.strip().removesuffix("%").replace(",", "."))
+        if 0 < (rate := number / 100 if "%" in text else number) < 1:
+            return rate
+    raise argparse.ArgumentTypeError(f"expected a share such as 0.05 or 5%, not {text!r}")
 
 
 def _picture(text: str) -> str:

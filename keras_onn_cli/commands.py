@@ -13,7 +13,7 @@ from tabulate import tabulate
 import keras_onn
 from keras_onn.models.zoo import describe_presets
 from keras_onn.parallel import ordered_map
-from keras_onn.report.table import summary
+from keras_onn.report.table import as_csv, inert, summary
 from keras_onn_cli.pictures import check_free, picture_paths, save_picture
 
 
@@ -40,32 +40,48 @@ def train(**options: Any) -> None:
     keras_onn.train(**options)
 
 
-def evaluate(run: str, as_json: bool = False, **options: Any) -> None:
+def evaluate(run: str, format: str = "text", **options: Any) -> None:
     scores = keras_onn.evaluate(run, **options)
-    print(json.dumps(scores) if as_json else summary([{"name": run} | scores], **scores))
+    if format == "csv" and "predictions" not in scores:
+        raise ValueError(f"{run} has no test split. Its answers are in its held_out.csv.")
+    if format == "csv":
+        print(as_csv(scores["predictions"]), end="")
+    else:
+        print(
+            json.dumps(scores) if format == "json" else summary([{"name": run} | scores], **scores)
+        )
 
 
 def predict(
-    run: str, paths: list[str], format: str = "text", engine: str = "auto", **options: Any
+    run: str, paths: list[str], format: str = "text", passes: Any = None, **options: Any
 ) -> int:
-    predictor = keras_onn.Predictor(run, engine)
+    predictor = keras_onn.Predictor(run, **options)
     table = csv.writer(sys.stdout, lineterminator="\n")
     if format == "csv":
-        table.writerow(["path", "label", "probability", "passes", "error"])
+        table.writerow(["path", "label", "probability", "passes", "error", "unfamiliar", "score"])
     failed = False
-    for result in predictor.stream(paths, **options):
+    for result in predictor.stream(paths, passes):
         failed |= bool(result.error)
         label = result.label if result.labels is None else ";".join(result.labels)
-        chance = "" if result.probability is None else f"{result.probability:.4f}"
+        chance, score = (
+            "" if x is None else f"{x:.4f}" for x in (result.probability, result.score)
+        )
         if format == "json":
             print(json.dumps(result.as_dict()))
         elif format == "csv":
-            answer = [_inert(label or ""), chance, result.passes or "", result.error]
-            table.writerow([_inert(result.path), *answer])
+            answer = [inert(label or ""), chance, result.passes or "", result.error]
+            unfamiliar = "" if result.error else str(result.unfamiliar).lower()
+            table.writerow([inert(result.path), *answer, unfamiliar, score])
         elif result.error:
             print(f"{result.path}\terror: {result.error}")
         else:
-            print(f"{result.path}\t{label or '(no label)'}\t{chance}")
+            print(
+                result.path,
+                label or "(no label)",
+                chance,
+                *["unfamiliar"] * result.unfamiliar,
+                sep="\t",
+            )
     return int(failed)
 
 
@@ -85,6 +101,7 @@ def search(
     as_json: bool = False,
     out: str = "",
     overwrite: bool = False,
+    false_alarms: float | None = None,
     **options: Any,
 ) -> int:
     from keras_onn.data.folders import find_images
@@ -94,9 +111,9 @@ def search(
 
     files, is_one = list(find_images(paths)), len(paths) == 1 and not Path(paths[0]).is_dir()
     pictures = picture_paths(files, out, overwrite) if out else {}
-    predictor, failed = keras_onn.Predictor(run), False
+    predictor, failed = keras_onn.Predictor(run, false_alarms=false_alarms), False
 
-    def examine(path: str) -> list[keras_onn.Finding] | UnreadableImage:
+    def examine(path: str) -> tuple[list[keras_onn.Finding], bool] | UnreadableImage:
         try:
             evidence = predictor.examine(path)
             findings = find(predictor.model, evidence, image_size(path), **options)
@@ -107,19 +124,21 @@ def search(
                 )
         except UnreadableImage as error:
             return error
-        return findings
+        return findings, evidence.unfamiliar
 
-    for path, findings in zip(files, ordered_map(examine, files, pixels_in), strict=True):
+    for path, result in zip(files, ordered_map(examine, files, pixels_in), strict=True):
         prefix = "" if is_one else f"{path}\t"
-        if isinstance(findings, UnreadableImage):
+        if isinstance(result, UnreadableImage):
             if is_one:
-                raise findings
-            failed, row = True, {"path": path, "error": findings.reason}
-            print(json.dumps(row) if as_json else f"{prefix}error: {findings.reason}")
+                raise result
+            failed, row = True, {"path": path, "error": result.reason}
+            print(json.dumps(row) if as_json else f"{prefix}error: {result.reason}")
             continue
+        findings, unfamiliar = result
         for finding in findings:
             text = f"{prefix}{finding.label}\t{finding.probability:.3f}\t{finding.box}"
-            print(json.dumps({"path": path} | asdict(finding)) if as_json else text)
+            found = {"path": path} | asdict(finding) | {"unfamiliar": unfamiliar}
+            print(json.dumps(found) if as_json else text + "\tunfamiliar" * unfamiliar)
         if not findings:
             print(f"{prefix}Nothing found.", file=sys.stderr)
     if out:
@@ -130,9 +149,3 @@ def search(
 def presets() -> None:
     rows, caption = describe_presets()
     print(tabulate(rows, "keys", floatfmt=".1f", maxcolwidths=[None, 36]), caption, sep="\n\n")
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula; after an apostrophe it is text."""
-    text = text.replace("\r", " ")  # `csv` does not quote it, and it would start a new row.
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -32,6 +32,7 @@ from keras_onn.geometry import Size, ValueRange
 __all__ = [
     "MAX_BYTES",
     "MAX_PIXELS",
+    "Frame",
     "Source",
     "UnreadableImage",
     "decode_image",
@@ -43,7 +44,8 @@ __all__ = [
     "shrink_image",
 ]
 
-Source = StrPath | bytes
+Frame = Image.Image | np.ndarray  # An array is uint8: grey, RGB or RGBA.
+Source = StrPath | bytes | Frame
 
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 1_000_000_000
@@ -90,7 +92,7 @@ def read_image(
     """Decodes an image's first frame to upright 8-bit RGB, with transparency on white.
 
     Args:
-        source: A file's path, or its bytes.
+        source: A file's path or its bytes, a Pillow image, or a uint8 array.
         max_size: `(height, width)`. Each longer axis is squashed to this; a shorter one stays.
         value_range: For samples of more than 8 bits; see `data.depth`.
 
@@ -116,6 +118,7 @@ def decode_image(
             image = _on_white(Image.fromarray(to_eight_bits(deep[0], value_range)), deep[1])
     if orientation in _TURNS:
         image = image.transpose(_TURNS[orientation])
+    image = image.copy() if image is source else image
     image.info = {}  # Its orientation and transparency no longer apply.
     return image
 
@@ -137,14 +140,16 @@ def shrink_image(image: Image.Image, max_size: tuple[int, int]) -> Image.Image:
 
 def image_size(source: Source) -> tuple[int, int]:
     """Returns the upright `(height, width)` without decoding the pixels."""
+    if isinstance(source, np.ndarray) and source.ndim > 1 and source.size:
+        return source.shape[0], source.shape[1]
     with _opened(source) as (header, orientation):
         return header.size if orientation > 4 else header.size[::-1]
 
 
-def pixels_in(path: StrPath) -> int:
-    """How many pixels decoding a file may take."""
+def pixels_in(source: Source) -> int:
+    """How many pixels decoding an image may take."""
     with suppress(UnreadableImage):
-        return math.prod(image_size(path))
+        return math.prod(image_size(source))
     return 0
 
 
@@ -156,16 +161,43 @@ def looks_like_image(path: StrPath) -> bool:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[tuple[ImageFile, int]]:
+def _opened(source: Source) -> Iterator[tuple[Any, int]]:
     """Yields an undecoded image within the limits, and its EXIF orientation."""
     try:
+        if isinstance(source, Frame):
+            image = _from_frame(source)
+            yield image, _orientation(image, io.BytesIO())
+            return
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             image = _read_header(file)
             yield image, _orientation(image, file)
     # Decoders report damage with a dozen exception types.
     except Exception as error:
-        name = "the image" if isinstance(source, bytes) else os.fspath(source)
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
         raise UnreadableImage(name, _cause(error)) from error
+
+
+def _from_frame(frame: Frame) -> Image.Image:
+    if isinstance(frame, Image.Image):
+        _check_size(*frame.size)
+        frame.load()  # Once it is loaded, nothing that we do changes it.
+        return frame
+    if frame.dtype != "uint8" or frame.ndim < 2 or frame.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise UnreadableImage(
+            "",
+            "an array must be uint8, of shape (height, width) or (height, width, 3), not "
+            f"{frame.dtype} of shape {frame.shape}",
+        )
+    _check_size(frame.shape[1], frame.shape[0])
+    return Image.fromarray(frame[..., 0] if frame.shape[2:] == (1,) else frame)
+
+
+def _check_size(width: int, height: int) -> None:
+    if not width * height:
+        raise UnreadableImage("", "the image has no pixels")
+    if width * height > MAX_PIXELS:
+        size = f"{width:,} x {height:,}"
+        raise UnreadableImage("", f"{size} is over the limit of {MAX_PIXELS:,} pixels")
 
 
 def _cause(error: Exception) -> str:
@@ -204,9 +236,7 @@ def _read_header(file: IO[bytes]) -> ImageFile:
         file.seek(0)
         with _our_pixel_limit():
             image = reader(file)
-    if image.width * image.height > MAX_PIXELS:
-        size = f"{image.width:,} x {image.height:,}"
-        raise UnreadableImage("", f"{size} is over the limit of {MAX_PIXELS:,} pixels")
+    _check_size(*image.size)
     return image
 
 
@@ -247,7 +277,7 @@ def _late_png_exif(file: IO[bytes]) -> bytes:
 
 def _stored_as(header: ImageFile) -> str:
     """Pillow's name for the layout of the samples. Loading forgets it."""
-    arguments = header.tile[0].args if header.tile else ""
+    arguments = header.tile[0].args if getattr(header, "tile", None) else ""
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)
 
 

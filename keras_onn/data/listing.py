@@ -8,13 +8,17 @@ from typing import NamedTuple
 
 from keras_onn.data.records import Record
 
-__all__ = ["Listing", "class_name", "count", "one_spelling", "some", "split_named"]
+__all__ = ["Listing", "class_name", "count", "one_spelling", "some", "sounds_normal", "split_named"]
 
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+_NORMAL_NAMES = re.compile(
+    r"ok|okay|good|normal|nominal|sound|healthy|pass|passed|clean|intact|undamaged|flawless|none"
+    r"|nothing|negative|background|defectfree|(no|non|not|without)(defects?|defective|findings?)"
+)
 
 
 class Listing(NamedTuple):
@@ -28,6 +32,11 @@ class Listing(NamedTuple):
 def split_named(name: str) -> str | None:
     """Returns the split that one of its usual spellings stands for."""
     return _SPLIT_NAMES.get(name.strip().lower())
+
+
+def sounds_normal(name: str) -> bool:
+    """Whether a class has one of the usual names for "nothing found"."""
+    return bool(_NORMAL_NAMES.fullmatch(re.sub(r"[\W_]", "", name.casefold())))
 
 
 def class_name(text: str) -> str:

@@ -7,25 +7,46 @@ matched filter of Zare, Jiao and Glenn (2018), begun at each photo's rarest cell
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_onn.estimators.linear import Linear
 from keras_onn.estimators.losses import activate, photo_weights
 
-__all__ = ["TOP", "CellProblem", "top_mean"]
+__all__ = ["TOP", "CellProblem", "Marks", "top_mean"]
 
 TOP = 4
 START_ROUNDS, START_LENGTH = 3, 0.3
 ROUNDS, STEPS = 10, 10
 RATE, BIAS_RATE, DECAY = 0.8, 0.2, 0.2
 CONTENDERS, MOST_POOLED = 4, 8  # For a photo: the classes pooled in a round, and the vectors kept.
+MOST_EMPHASIS = 10  # A boxed photo counts up to this often, until boxes hold half of their class.
 MOST_FLOATS = 4_000_000  # Of the bags, in float32 at a time.
 
 
 def top_mean(scores: np.ndarray) -> np.ndarray:
     """The mean of the `TOP` highest along the last axis."""
     return np.partition(scores, -TOP, axis=-1)[..., -TOP:].mean(axis=-1)
+
+
+class Marks(NamedTuple):
+    """Boxes: for pairs of a photo and one of its classes, the only cells that may show it."""
+
+    photos: np.ndarray
+    labels: np.ndarray
+    cells: np.ndarray  # `(marks, cells, width)`, rarest first.
+
+    def among(self, photos: np.ndarray) -> "Marks":
+        """Those of `photos`, which rise, with each photo as a place in them."""
+        is_in = np.isin(self.photos, photos)
+        places = np.searchsorted(photos, self.photos[is_in])
+        return Marks(places, self.labels[is_in], self.cells[is_in].astype("float32"))
+
+    def pooled(self, filters: np.ndarray) -> np.ndarray:
+        """The mean of each mark's strongest cells under its own filter."""
+        best = np.argsort(-(self.cells @ filters[..., None]), axis=1, kind="stable")[:, :TOP]
+        return np.take_along_axis(self.cells, best, axis=1).mean(axis=1)
 
 
 @dataclass(frozen=True)
@@ -37,6 +58,7 @@ class CellProblem:
         targets: `(photos, classes)`, multi-hot.
         normal: The class that means "nothing found". Its logit is 0.
         multi_label: Whether each class has a sigmoid of its own.
+        marks: Any boxes. They give the start, and keep their photos' evidence inside them.
 
     Example:
 
@@ -53,6 +75,7 @@ class CellProblem:
     targets: np.ndarray
     normal: int | None = None
     multi_label: bool = False
+    marks: Marks | None = None
 
     def logits(self, head: Linear, photos: np.ndarray) -> np.ndarray:
         parts = [top_mean(_scores(cells, head.kernel)) for _, cells in self._parts(photos)]
@@ -61,7 +84,9 @@ class CellProblem:
     def fit(self, photos: np.ndarray) -> Linear:
         """The head for the cells of `photos`."""
         found = np.arange(self.targets.shape[1]) != self.normal
-        typical, contrast, scatter = self._witnesses(photos, found)
+        none = Marks(*[np.zeros(0, int)] * 2, self.bags[:0])
+        marks = (self.marks or none).among(photos)
+        typical, contrast, scatter = self._witnesses(photos, found, marks)
         precision = None if scatter is None else np.linalg.inv(scatter)
 
         def precondition(gradient: np.ndarray) -> np.ndarray:
@@ -73,13 +98,15 @@ class CellProblem:
         bias = np.zeros(len(found), "float32")
         kernel_steps, bias_steps = _Adam(RATE / np.sqrt(found.sum())), _Adam(BIAS_RATE)
         targets = self.targets[photos].astype("float32")
-        weights = photo_weights(targets, self.multi_label).astype("float32")[:, None] * found
+        weights = _weights(targets, self.multi_label, marks)[:, None] * found
+        boxed, members = (marks.photos, marks.labels), np.eye(len(found), dtype="f4")[marks.labels]
         pooled = np.zeros((0, len(photos), len(kernel)), "float32")
         # Cutting planes: a round pools the strongest cells, and its steps see only such means.
         for turn in range(ROUNDS):
             fresh = self._pool(photos, Linear(kernel, bias), found)
             pooled = np.concatenate([fresh, pooled[: max(MOST_POOLED - len(fresh), 0)]])
             rows = pooled.reshape(-1, len(kernel))
+            inside = marks.pooled(kernel.T[marks.labels])
             if turn == 0:  # Halfway between a class's witnesses and the strongest cells elsewhere.
                 others = ((pooled @ kernel).max(axis=0) * (1 - targets)).sum(axis=0)
                 others /= np.maximum((1 - targets).sum(axis=0), 1)
@@ -87,17 +114,20 @@ class CellProblem:
             for _ in range(STEPS):
                 scores = (rows @ kernel).reshape(len(pooled), *targets.shape)
                 best = scores.max(axis=0)
-                errors = (activate(best + bias, self.multi_label) - targets) * weights
                 is_best = scores == best
+                best[boxed] = (inside * kernel.T[marks.labels]).sum(axis=1)
+                errors = (activate(best + bias, self.multi_label) - targets) * weights
                 shares = is_best * (errors / is_best.sum(axis=0, dtype="float32"))
+                shares[:, *boxed] = 0
                 gradient = rows.T @ shares.reshape(len(rows), -1)
+                gradient += inside.T @ (errors[boxed][:, None] * members)
                 gradient += DECAY * (kernel if scatter is None else scatter @ kernel)
                 kernel -= kernel_steps(gradient, precondition(gradient))
                 bias -= bias_steps(*[errors.sum(axis=0, keepdims=True)] * 2)[0]
         return Linear(kernel, bias).scaled(found)
 
     def _witnesses(
-        self, photos: np.ndarray, found: np.ndarray
+        self, photos: np.ndarray, found: np.ndarray, marks: Marks
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Finds the cells that show each photo's labels.
 
@@ -111,18 +141,22 @@ class CellProblem:
         owners, labels = (targets * found).nonzero()
         members = np.eye(len(found), dtype="float32")[labels]
         counts, witnesses = members.sum(axis=0)[:, None], rarest[owners]
+        drawn = np.eye(len(found), dtype="float32")[marks.labels]
+        is_boxed = drawn.any(axis=0)
+        shown = drawn.T @ marks.cells[:, :TOP].mean(axis=1) / np.maximum(drawn.sum(0), 1)[:, None]
         for _ in range(START_ROUNDS):
             # A photo's own witness is left out: in many dimensions, any cell is most like itself.
             filters = (members.T @ witnesses - (counts - 1) * contrast)[labels] - witnesses
+            filters = np.where(is_boxed[labels, None], (shown - contrast)[labels], filters)
             for part, cells in self._parts(photos[owners]):
                 scores = (cells @ filters[part, :, None])[..., 0]
                 best = np.argsort(-scores, axis=1, kind="stable")[:, :TOP, None]
                 witnesses[part] = np.take_along_axis(cells, best, axis=1).mean(axis=1)
         typical = members.T @ witnesses / np.maximum(counts, 1)
+        spread, typical = witnesses - typical[labels], np.where(is_boxed[:, None], shown, typical)
         count, width = witnesses.shape
         if count <= width:
             return typical, contrast, None
-        spread = witnesses - typical[labels]
         scatter, shrinkage = spread.T @ spread, max((width / count) ** 2, 0.1)
         scatter *= (1 - shrinkage) * width / (np.trace(scatter) + 1e-12)
         return typical, contrast, scatter + shrinkage * np.eye(width, dtype="float32")
@@ -145,6 +179,17 @@ class CellProblem:
         for start in range(0, len(photos), size):
             part = slice(start, start + size)
             yield part, self.bags[photos[part]].astype("float32", copy=False)
+
+
+def _weights(targets: np.ndarray, multi_label: bool, marks: Marks) -> np.ndarray:
+    """The photos' weights. Those with boxes gain, at the cost of the others of their class."""
+    weights, emphasis = photo_weights(targets, multi_label), np.ones(len(targets))
+    boxed = np.bincount(marks.labels, minlength=targets.shape[1])[marks.labels]
+    ratios = (targets.sum(axis=0)[marks.labels] - boxed) / boxed
+    emphasis[marks.photos] = ratios.clip(1, MOST_EMPHASIS)
+    strata = targets.argmax(axis=1) * (not multi_label)
+    totals = np.bincount(strata, weights)[strata] / np.bincount(strata, emphasis)[strata]
+    return (emphasis * totals).astype("float32")
 
 
 def _scores(cells: np.ndarray, kernel: np.ndarray) -> np.ndarray:

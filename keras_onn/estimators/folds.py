@@ -37,7 +37,9 @@ class Folds:
         return cls._of(np.where(is_held, 0, -1), targets)
 
     @classmethod
-    def across(cls, targets: np.ndarray, groups: np.ndarray, seed: int = 0) -> "Folds":
+    def across(
+        cls, targets: np.ndarray, groups: np.ndarray, seed: int = 0, most: int = MOST_SCORED
+    ) -> "Folds":
         """Up to five folds. No group straddles two, and every class is in every fit."""
         strata = _strata(targets)
         count = min(FOLDS, len(np.unique(groups)), np.unique(strata, return_counts=True)[1].max())
@@ -50,12 +52,12 @@ class Folds:
         for members in targets.T > 0:
             if len(np.unique(fold[members])) == 1:
                 fold[np.isin(groups, groups[members])] = -1
-        return cls._of(fold, targets)
+        return cls._of(fold, targets, most)
 
     @classmethod
-    def _of(cls, fold: np.ndarray, targets: np.ndarray) -> "Folds":
+    def _of(cls, fold: np.ndarray, targets: np.ndarray, most: int = MOST_SCORED) -> "Folds":
         held = np.flatnonzero(fold >= 0)
-        count = max(MOST_SCORED, 2 * targets.shape[1])
+        count = max(most, 2 * targets.shape[1])
         # Several labels are calibrated to how often they occur, so such photos are drawn evenly.
         order = rarest_first(targets[held]) if (targets.sum(axis=1) == 1).all() else slice(None)
         return cls(fold, np.sort(held[order][:count]))

@@ -48,6 +48,11 @@ class Whitening(NamedTuple):
         whiten = Linear(kernel, -mean @ kernel).scaled(1.0)
         return cls(whiten, whiten.then(directions / np.sqrt(usual + 1e-12)))
 
+    def principal(self) -> Linear:
+        """`whiten`, for the `SKETCH` directions in which cells vary most. The rest is noisier."""
+        width = self.whiten.kernel.shape[1]
+        return self.whiten.then(np.eye(width, SKETCH)[::-1])
+
     def rarity(self, cells: np.ndarray) -> np.ndarray:
         """How unusual each row is: its squared Mahalanobis distance, over the usual one."""
         return np.square(self.sketch(cells)).mean(axis=-1)

@@ -66,7 +66,7 @@ class Looking:
             ops.zeros(shape, "float32"),
             ranks,
             ops.zeros((*shape, model.backbone.width), "float32"),
-            ops.zeros((photos, model.num_classes), "float32"),
+            ops.zeros((photos, model.unifier.num_classes), "float32"),
         )
 
         def look(progress: Progress, notes: Any) -> tuple[Progress, Any]:

@@ -14,6 +14,8 @@ from keras_onn.geometry import Size
 from keras_onn.inference.backend import compiled, in_numpy
 from keras_onn.inference.engine import Engine, open_engine
 from keras_onn.inference.looking import Looking, Progress
+from keras_onn.layers.linear_unifier import normalize
+from keras_onn.layers.verdict import Judged, judged
 from keras_onn.models import ONN, ScanClassifier
 from keras_onn.models.view_evidence import cell_logits, paint
 from keras_onn.parallel import batched
@@ -29,6 +31,8 @@ HEADROOM = 2
 class Answers(NamedTuple):
     probabilities: np.ndarray
     passes: np.ndarray
+    score: np.ndarray
+    unfamiliar: np.ndarray
 
 
 class Evidence(NamedTuple):
@@ -39,12 +43,14 @@ class Evidence(NamedTuple):
         cells: `(rows, columns, classes)` logits.
         extent: The share of the photo's height and width that the map spans, 1 or a little more.
         views: The boxes of the views that were read, in order; none for a scan.
+        unfamiliar: As in `Prediction`.
     """
 
     probabilities: np.ndarray
     cells: np.ndarray
     extent: tuple[float, float] = (1.0, 1.0)
     views: Sequence[Sequence[float]] = ()
+    unfamiliar: bool = False
 
 
 def fixed_input(model: Classifier) -> tuple[int, int, int] | None:
@@ -59,7 +65,13 @@ def input_size(model: Classifier) -> Size:
     return (fixed_input(model) or model.geometry.base_size)[:2]
 
 
-def open_look(model: Classifier, engine: str) -> "ScanLook | ViewLook | WholeLook":
+def judge_whole(model: Classifier, images: Any) -> Judged:
+    """The answers of a model with a `fixed_input`."""
+    evidence = () if model.verdict is None else (model.describe(images),)
+    return judged(model.verdict, model(images), *evidence)
+
+
+def open_look(model: Classifier, engine: str) -> "Look":
     if isinstance(model, ScanClassifier):
         return ScanLook(model, engine)
     shape = fixed_input(model)
@@ -81,7 +93,8 @@ class WholeLook(_SquashingLook):
     def __init__(self, model: Classifier, shape: tuple[int, int, int]) -> None:
         super().__init__(model)
         self.shape = shape
-        self._call = in_numpy(compiled(lambda x: model(x), model, ((None, *shape), "float32")))
+        spec = (None, *shape), "float32"
+        self._call = in_numpy(compiled(lambda x: tuple(judge_whole(model, x)), model, spec))
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         return fit_input(image, self.shape)
@@ -90,8 +103,13 @@ class WholeLook(_SquashingLook):
         return self.answer(np.stack([self.pixels(image) for image in images]))
 
     def answer(self, pixels: np.ndarray) -> Answers:
-        probabilities = self._call(pixels.astype("float32"))
-        return Answers(probabilities, np.full(len(pixels), self.model.passes))
+        probabilities, *rest = self._call(pixels.astype("float32"))
+        return Answers(probabilities, np.full(len(pixels), self.model.passes), *rest)
+
+    def describe(self, images: Sequence[Image.Image]) -> list[tuple[np.ndarray, ...]]:
+        """What the verdict sees of each image."""
+        pixels = np.stack([self.pixels(image) for image in images])
+        return list(zip(in_numpy(self.model.describe)(pixels)))
 
     def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
         raise ValueError("This needs a model that reads views or tiles: not BRP, nor stacked.")
@@ -104,19 +122,32 @@ class ViewLook(_SquashingLook):
         super().__init__(model)
         self.engine = open_engine(model.backbone.with_map(), engine)
         self._looking = functools.cache(functools.partial(Looking, model))
+        shapes = (None, model.unifier.num_classes), (None, model.passes, model.backbone.width)
+        specs = ((shape, "float32") for shape in shapes)
+        self._judge = in_numpy(compiled(lambda *x: tuple(model.judge(*x)), model, *specs))
 
     def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
         progress = self._look(images, passes)
-        return Answers(progress.probabilities, progress.seen.sum(1).astype(int))
+        probabilities, *rest = self._judge(progress.probabilities, progress.features)
+        return Answers(probabilities, progress.seen.sum(1).astype(int), *rest)
+
+    def describe(self, images: Sequence[Image.Image]) -> list[tuple[np.ndarray, ...]]:
+        """What the verdict sees of each image."""
+        size, box = self.model.geometry.crop_size, self.model.boxes[self.model.verdict_view]
+        vectors = self.engine([cut_view(image, size, box) for image in images])[0]
+        return list(zip(in_numpy(normalize)(vectors)))
 
     def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
         model = self.model
-        cells = np.zeros((model.passes, *model.backbone.map_shape[:2], model.num_classes), "f4")
+        cells = np.zeros(
+            (model.passes, *model.backbone.map_shape[:2], model.unifier.num_classes), "f4"
+        )
         progress = self._look([image], passes, cells)
         seen = progress.seen[0]
         views = [model.boxes[view] for view in np.argsort(progress.ranks[0]) if seen[view]]
-        painted = in_numpy(lambda *x: paint(model, *x, model.has_evidence()))(cells, seen)
-        return Evidence(progress.probabilities[0], painted, views=views)
+        painted = in_numpy(lambda x, y: paint(model, x, y, model.has_evidence()))(cells, seen)
+        probabilities, _, unfamiliar = self._judge(progress.probabilities, progress.features)
+        return Evidence(probabilities[0], painted, views=views, unfamiliar=bool(unfamiliar[0]))
 
     def _look(
         self, images: Sequence[Image.Image], passes: int | None, cells: np.ndarray | None = None
@@ -152,12 +183,13 @@ class ScanLook:
         self.model = model
         self.engine = open_engine(model.reader.network, engine)
 
-        def answer(cells: Any) -> tuple[Any, Any]:
-            evidence = model.mapper(cells)
-            return model.answer(evidence)[0], evidence[0]
+        def assess(cells: Any) -> tuple[Any, ...]:
+            answers, evidence = model.assess(cells)
+            return tuple(each[0] for each in (*answers, evidence))
 
-        shape = 1, None, None, model.reader.network.output_shape[-1]
-        self._answer = in_numpy(compiled(answer, model, (shape, "float32")))
+        spec = (1, None, None, model.reader.network.output_shape[-1]), "float32"
+        self._assess = in_numpy(compiled(assess, model, spec))
+        self._describe = in_numpy(compiled(lambda cells: model.describe(cells), model, spec))
 
     def read(self, source: Source) -> Image.Image:
         height, width = level_size(*image_size(source), self.model.frame)
@@ -165,18 +197,28 @@ class ScanLook:
         return shrink_image(image, (height, width))
 
     def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
-        probabilities = [self.evidence(image).probabilities for image in images]
+        probabilities, *rest = zip(*(self._assess(self._cells(x))[:3] for x in images), strict=True)
         tiles = [self.model.reader.tiling.count(image.height, image.width) for image in images]
-        return Answers(np.stack(probabilities), np.array(tiles))
+        return Answers(*map(np.array, (probabilities, tiles, *rest)))
 
     def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
-        stride = self.model.reader.stride
-        bands = read_bands(image, self.engine, self.model.reader.tiling, [stride])
-        cells = np.concatenate([band for (band,) in bands])[None]
-        probabilities, evidence = self._answer(cells)
-        rows, columns, _ = evidence.shape
+        probabilities, _, unfamiliar, evidence = self._assess(self._cells(image))
+        (rows, columns, _), stride = evidence.shape, self.model.reader.stride
         extent = rows * stride / image.height, columns * stride / image.width
-        return Evidence(probabilities, evidence, extent)
+        return Evidence(probabilities, evidence, extent, unfamiliar=bool(unfamiliar))
+
+    def describe(self, images: Sequence[Image.Image]) -> list[tuple[np.ndarray, ...]]:
+        """What the verdict sees of each image: its descriptor, and any patches as rows."""
+        described = (self._describe(self._cells(image)) for image in images)
+        return [(one[0], *(x.reshape(-1, x.shape[3]) for x in rest)) for one, *rest in described]
+
+    def _cells(self, image: Image.Image) -> np.ndarray:
+        reader = self.model.reader
+        bands = read_bands(image, self.engine, reader.tiling, [reader.stride])
+        return np.concatenate([band for (band,) in bands])[None]
+
+
+Look = ScanLook | ViewLook | WholeLook
 
 
 def read_bands(

@@ -1,16 +1,16 @@
-"""Files in, labels out."""
+"""Images in, labels out."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from PIL import Image
 
 from keras_onn.data.folders import find_images
-from keras_onn.data.images import Source, UnreadableImage, pixels_in
+from keras_onn.data.images import Frame, Source, UnreadableImage, pixels_in
 from keras_onn.files import StrPath
 from keras_onn.inference.looks import Evidence, open_look
 from keras_onn.parallel import batched, ordered_map
@@ -23,16 +23,19 @@ Passes = int | Literal["all"] | None
 
 @dataclass(frozen=True)
 class Prediction:
-    """The answer for one file. If `error` says why it is unreadable, the rest is empty.
+    """The answer for one image. If `error` says why it is unreadable, the rest is empty.
 
     Attributes:
-        path: The file.
-        label: The most probable class; `None` if a multi-label model finds no class.
+        path: The file; empty for an image that came as bytes or pixels.
+        label: The most probable class; `None` if a multi-label model finds no class. With a
+            normal class, it is `"anomaly"` for what is neither normal nor of a known class.
         probability: Its probability.
         probabilities: Every class's probability, by name.
         passes: How many views or tiles the backbone read.
         labels: For a multi-label model, the classes with a probability of at least a half.
         error: Why there is no answer.
+        unfamiliar: Whether the image is unlike all that the model was trained on.
+        score: With a normal class: higher is less normal.
 
     Example:
 
@@ -47,20 +50,26 @@ class Prediction:
     passes: int = 0
     labels: list[str] | None = None
     error: str | None = None
+    unfamiliar: bool = False
+    score: float | None = None
 
     def as_dict(self) -> dict[str, Any]:
         """The object that `predict --json` prints."""
         answer = ("label", "probability") if self.labels is None else ("labels",)
-        names = ("error",) if self.error else (*answer, "probabilities", "passes")
+        rest = "probabilities", "passes", "unfamiliar", *["score"] * (self.score is not None)
+        names = ("error",) if self.error else (*answer, *rest)
         return {name: getattr(self, name) for name in ("path", *names)}
 
 
 class Predictor:
-    """Classifies image files, reading no more views of each than it needs.
+    """Classifies images, reading no more views of each than it needs.
+
+    An image is a path, a file's bytes, a Pillow image, or a uint8 RGB or grey array.
 
     Args:
         run: A run folder, a `.keras` file, or a model.
         engine: `"auto"` runs the backbone on LiteRT where it can; `"keras"` always on Keras.
+        false_alarms: The share of normal photos that may get another label, in place of the run's.
 
     Example:
 
@@ -69,16 +78,19 @@ class Predictor:
     'ribbed'
     """
 
-    def __init__(self, run: StrPath | Run | Classifier, engine: str = "auto") -> None:
-        self.model = load_trained(run)
+    def __init__(
+        self,
+        run: StrPath | Run | Classifier,
+        engine: str = "auto",
+        false_alarms: float | None = None,
+    ) -> None:
+        self.model = load_trained(run, false_alarms)
         self.class_names = list(self.model.class_names)
         self.multi_label = self.model.multi_label
         self.look = open_look(self.model, engine)
 
-    def predict(
-        self, paths: StrPath | Iterable[StrPath], passes: Passes = None
-    ) -> list[Prediction]:
-        """One `Prediction` for each file, in order. A folder stands for the images in it.
+    def predict(self, paths: Source | Iterable[Source], passes: Passes = None) -> list[Prediction]:
+        """One `Prediction` for each image, in order. A folder stands for the images in it.
 
         `passes` is a fixed number of views for every image, or `"all"`, in place of early exit.
         A scan always reads all its tiles.
@@ -86,14 +98,11 @@ class Predictor:
         return list(self.stream(paths, passes))
 
     def stream(
-        self, paths: StrPath | Iterable[StrPath], passes: Passes = None
+        self, paths: Source | Iterable[Source], passes: Passes = None
     ) -> Iterator[Prediction]:
         """Like `predict`, but lazy: memory stays flat however many paths come."""
         count = self.count(passes)
-        if isinstance(paths, bytes | np.ndarray | Image.Image):
-            raise TypeError("`Predictor` takes file paths. For pixels, call `predictor.model`.")
-        files = find_images([paths] if isinstance(paths, str | os.PathLike) else paths)
-        batches = batched(files, self.look.batch_size)
+        batches = batched(each_image(paths), self.look.batch_size)
         for batch in ordered_map(lambda part: self._predict(part, count), batches, batch_pixels):
             yield from batch
 
@@ -116,32 +125,53 @@ class Predictor:
             raise ValueError(f'`passes` must be a positive integer or "all". Received: {passes!r}')
         return passes
 
-    def _predict(self, paths: list[str], passes: int | None) -> list[Prediction]:
+    def _predict(self, sources: list[Source], passes: int | None) -> list[Prediction]:
+        paths = [source if isinstance(source, str) else "" for source in sources]
         images: dict[int, Image.Image] = {}
         results: dict[int, Prediction] = {}
-        for n, path in enumerate(paths):
+        for n, source in enumerate(sources):
             try:
-                images[n] = self.look.read(path)
+                images[n] = self.look.read(source)
             except UnreadableImage as error:
-                results[n] = Prediction(path, error=error.reason)
+                results[n] = Prediction(paths[n], error=error.reason)
         if images:
-            answers = self.look(list(images.values()), passes)
-            for n, probabilities, used in zip(images, *answers, strict=True):
-                results[n] = self._describe(paths[n], probabilities, int(used))
-        return [results[n] for n in range(len(paths))]
+            for n, *answer in zip(images, *self.look(list(images.values()), passes), strict=True):
+                results[n] = self._describe(paths[n], *answer)
+        return [results[n] for n in range(len(sources))]
 
-    def _describe(self, path: str, probabilities: np.ndarray, passes: int) -> Prediction:
+    def _describe(
+        self, path: str, probabilities: np.ndarray, passes: int, score: float, unfamiliar: bool
+    ) -> Prediction:
         by_name = dict(zip(self.class_names, probabilities.tolist(), strict=True))
         label = self.class_names[probabilities.argmax()]
         labels = [name for name in by_name if by_name[name] >= 0.5] if self.multi_label else None
-        if labels == []:
-            return Prediction(path, None, None, by_name, passes, labels)
-        return Prediction(path, label, by_name[label], by_name, passes, labels)
+        best = (None, None) if labels == [] else (label, by_name[label])
+        level = None if self.model.normal is None else float(score)
+        return Prediction(path, *best, by_name, int(passes), labels, None, bool(unfamiliar), level)
 
 
-def batch_pixels(paths: Sequence[str]) -> int:
+def each_image(images: Source | Iterable[Source]) -> Iterator[Source]:
+    """One image or many, with each folder replaced by the paths in it."""
+    is_batch = isinstance(images, np.ndarray) and (images.ndim == 4 or images.dtype.kind in "OU")
+    is_one = isinstance(images, str | os.PathLike | bytes | bytearray | Frame) and not is_batch
+    for image in cast(Iterable[Any], [images] if is_one else images):
+        if isinstance(image, str | os.PathLike):
+            yield from find_images([image])
+        elif isinstance(image, bytes | bytearray):
+            yield bytes(image)
+        elif isinstance(image, Frame):
+            # A camera may fill the same buffer again while this frame waits its turn.
+            yield image if is_one or isinstance(images, Collection) else image.copy()
+        else:
+            raise TypeError(
+                "An image must be a path, bytes, a Pillow image or a uint8 NumPy array. "
+                f"Received: {type(image).__name__}"
+            )
+
+
+def batch_pixels(sources: Sequence[Source]) -> int:
     """A batch's photos are decoded and shrunk one at a time, so its first stands for all."""
-    return pixels_in(paths[0])
+    return pixels_in(sources[0])
 
 
 def as_predictor(run: StrPath | Run | Classifier | Predictor) -> Predictor:

@@ -42,10 +42,8 @@ class EvidenceMap(keras.layers.Layer):
     def call(self, cells: Tensor) -> Tensor:
         cells = average_windows(cells, self.window)
         scores, sketch = cells[..., : self.num_classes], cells[..., self.num_classes :]
-        _, rows, columns, _ = ops.shape(cells)
-        excess = ops.relu(ops.log(ops.cast(rows * columns, "float32") / self.usual_cells))
         logits = scores * damping(ops.mean(ops.square(sketch), axis=-1, keepdims=True))
-        logits = logits + self.bias - self.growth * excess
+        logits = logits + self.bias - self.growth * excess(cells, self.usual_cells)
         return ops.multiply(logits, (np.arange(self.num_classes) != self.normal).astype("float32"))
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
@@ -54,6 +52,12 @@ class EvidenceMap(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("num_classes", "normal", "window")
         return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+def excess(cells: Tensor, usual: Tensor) -> Tensor:
+    """The logarithm of how many times the `usual` count a map has, or 0 if it has no more."""
+    _, rows, columns, _ = ops.shape(cells)
+    return ops.relu(ops.log(ops.cast(rows * columns, "float32") / usual))
 
 
 def average_windows(cells: Tensor, window: int) -> Tensor:

@@ -5,6 +5,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_onn.layers.fitted import fitted_weight
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.layers.resampling import Tensor
 
@@ -44,14 +45,10 @@ class Gaze(keras.layers.Layer):
         self.multi_label = multi_label
 
     def build(self, logits_shape: tuple) -> None:
-        def constant(name: str, value: float, *shape: int) -> keras.Variable:
-            initializer = keras.initializers.Constant(value)
-            return self.add_weight(shape, initializer, trainable=False, name=name)
-
-        self.prior = constant("prior", 0, len(self.boxes))
-        self.saliency = constant("saliency", 0, self.map_shape[2])
-        self.scales = constant("scales", 1, len(self.boxes))
-        self.thresholds = constant("thresholds", NEVER, len(self.boxes), logits_shape[1])
+        self.prior = fitted_weight(self, "prior", 0, len(self.boxes))
+        self.saliency = fitted_weight(self, "saliency", 0, self.map_shape[2])
+        self.scales = fitted_weight(self, "scales", 1, len(self.boxes))
+        self.thresholds = fitted_weight(self, "thresholds", NEVER, len(self.boxes), logits_shape[1])
 
     def call(self, logits: Tensor, passes: Tensor = None) -> Tensor:
         scale = self.scales[-1] if passes is None else ops.take(self.scales, passes - 1)[:, None]

@@ -12,6 +12,7 @@ from keras_onn.estimators.linear import fit_prototypes, fit_ridge
 from keras_onn.layers._wiring import positive_int
 from keras_onn.layers.binary_random_conv import BinaryRandomConv2D
 from keras_onn.layers.binary_random_projection import BinaryRandomProjection
+from keras_onn.layers.verdict import Verdict
 from keras_onn.layers.winner_take_all import WinnerTakeAll
 from keras_onn.models.brp_presets import BRP_PRESETS
 from keras_onn.models.classes import name_classes
@@ -42,6 +43,7 @@ class BRPClassifier(PixelClassifier, keras.Model):
             code is the square root of their mean over windows of this side.
         pool_stride: The step between those windows; by default `pool_size`.
         normalize: Whether to scale each image's code to a root mean square of 1.
+        has_verdict: Whether to add the layer that `train` fits to tell unfamiliar images.
 
     Example:
         >>> images = np.random.default_rng(0).integers(0, 256, (6, 28, 28))
@@ -53,6 +55,7 @@ class BRPClassifier(PixelClassifier, keras.Model):
 
     passes = 1
     multi_label = False
+    normal = None
 
     def __init__(
         self,
@@ -71,6 +74,7 @@ class BRPClassifier(PixelClassifier, keras.Model):
         pool_size: int | None = None,
         pool_stride: int | None = None,
         normalize: bool = False,
+        has_verdict: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})
@@ -109,6 +113,9 @@ class BRPClassifier(PixelClassifier, keras.Model):
         )
         # A call builds the model, and `export` refuses one that was never called.
         self(keras.Input(self.image_shape))
+        self.verdict = Verdict(name="verdict") if has_verdict else None
+        if self.verdict is not None:
+            self.verdict.build((None, self.num_classes), (None, height * width * channels + 1))
         self._untrained = self._head_hash()
 
     def _head_weights(self) -> Sequence[keras.Variable]:
@@ -138,6 +145,14 @@ class BRPClassifier(PixelClassifier, keras.Model):
 
     def call(self, images: Any) -> Any:
         return self.readout(self.encode(images))
+
+    def describe(self, images: Any) -> Any:
+        """What the verdict knows of each image: its pattern, and its contrast."""
+        pixels = ops.reshape(ops.cast(images, "float32"), (-1, int(np.prod(self.image_shape))))
+        pixels = pixels - ops.mean(pixels, axis=1, keepdims=True)
+        variance = ops.mean(ops.square(pixels), axis=1, keepdims=True) + 1
+        weight = pixels.shape[1] ** 0.5 / 2  # A factor of e in contrast is as much as the pattern.
+        return ops.concatenate([pixels * ops.rsqrt(variance), weight * ops.log(variance)], axis=1)
 
     def encode(self, images: Any) -> Any:
         """The fixed code that the readout sees, `(batch, width)`."""
@@ -195,6 +210,7 @@ class BRPClassifier(PixelClassifier, keras.Model):
             (self.competition, ("fraction", "mode")),
         ):
             config |= {name: getattr(owner, name) for name in names}
+        config["has_verdict"] = self.verdict is not None
         return config | {"class_names": list(self.class_names)} | self._state()
 
 

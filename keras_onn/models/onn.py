@@ -13,9 +13,10 @@ from keras_onn.geometry import FocalPoints, Geometry, SizeLike, as_points, level
 from keras_onn.layers import DenseUnifier, FocalMerge, FoldUnifier, LinearUnifier
 from keras_onn.layers.extract_views import ExtractViews
 from keras_onn.layers.gaze import Gaze
-from keras_onn.layers.linear_unifier import POOLINGS
+from keras_onn.layers.linear_unifier import POOLINGS, normalize
 from keras_onn.layers.resampling import Tensor
-from keras_onn.models.classes import name_classes, place_of_normal
+from keras_onn.layers.verdict import Judged, judged
+from keras_onn.models.classes import make_verdict, name_classes, place_of_normal
 from keras_onn.models.onn_presets import onn_preset
 from keras_onn.models.pixel_classifier import PixelClassifier
 
@@ -36,12 +37,12 @@ class ONN(PixelClassifier, keras.Model):
     Output shape: probabilities, `(batch, num_classes)`.
 
     Args:
-        backbone: A keras.applications name, or a Keras model; see `build_backbone`. If that is a
+        backbone: A name or a Keras model; see `build_backbone`. If that is a
             classifier of as many classes, its own head is where ours starts, except for `"fold"`.
         num_classes: The number of classes. It follows from `class_names`, if they are given.
         weights: The weights of a named backbone; see `build_backbone`.
         levels: The number of zoom levels.
-        crop_size: The size of a view. By default the given model's input size, or 224.
+        crop_size: The size of a view. By default the backbone's own.
         zoom: The ratio between neighbouring levels.
         base_size: The finest level's size, in place of `zoom`. Without either, twice `crop_size`.
         focal_points: `(x, y)` pairs within [0, 1], or `"grid"` to cover every level. The default
@@ -57,6 +58,8 @@ class ONN(PixelClassifier, keras.Model):
         normal: The name of the class that means "nothing found". `search` finds nothing in it.
         normalize: Whether a linear head normalises the features. By default it does, unless it
             starts from a classifier's own head.
+        verdict_view: Adds the layer that `train` fits to tell unfamiliar photos, by the view at
+            this place. With a normal class, the class `anomaly` then follows the others.
 
     Example:
 
@@ -84,6 +87,7 @@ class ONN(PixelClassifier, keras.Model):
         views: Sequence[int] | None = None,
         normal: str | None = None,
         normalize: bool | None = None,
+        verdict_view: int | None = None,
         trainable: bool = True,
         name: str = "onn",
     ) -> None:
@@ -112,15 +116,18 @@ class ONN(PixelClassifier, keras.Model):
         head = _make_unifier(unifier, len(names), normalize)
         gaze = Gaze(boxes, backbone.map_shape, multi_label, name="gaze")
         passes = len(geometry.index) if unifier == "stacked" else len(places)
+        verdict, outputs = make_verdict(verdict_view is not None, names, normal)
 
         # Graph.
         images = keras.Input((None, None, 3), name="images")
         crops = ExtractViews(geometry.sizes, [geometry.views[p] for p in places], name="views")
         features = backbone(ops.reshape(crops(images), (-1, *geometry.crop_size, 3)))
         features = ops.reshape(features, (-1, passes, backbone.width))
+        descriptor = _describe(features, verdict_view)
         if unifier in ("dense", "fold"):
             features = _by_focal_point(features, geometry)
-        super().__init__(inputs=images, outputs=gaze(merger(head(features))), name=name)
+        answers = judged(verdict, gaze(merger(head(features))), descriptor)
+        super().__init__(inputs=images, outputs=answers.probabilities, name=name)
         if not trainable:
             self.trainable = False
 
@@ -128,8 +135,9 @@ class ONN(PixelClassifier, keras.Model):
         self.backbone, self.unifier, self.merger, self.gaze = backbone, head, merger, gaze
         self.geometry = geometry
         self.views = tuple(places)
-        self.class_names = names
-        self.num_classes = len(names)
+        self.verdict, self.verdict_view = verdict, verdict_view
+        self.class_names = outputs
+        self.num_classes = len(outputs)
         self.multi_label = multi_label
         self.passes = passes
         self.has_linear_head = unifier in POOLINGS
@@ -164,6 +172,7 @@ class ONN(PixelClassifier, keras.Model):
     def has_evidence(self) -> np.ndarray:
         """For each class, whether it is something to find: not `normal`, nor without weights."""
         has_weights = ops.convert_to_numpy(self.unifier.logits.kernel).any(axis=0)
+        has_weights = np.pad(has_weights, (0, self.num_classes - len(has_weights)))
         return has_weights & [name != self.normal for name in self.class_names]
 
     def stops(self, passes: int | None = None) -> list[int]:
@@ -196,6 +205,14 @@ class ONN(PixelClassifier, keras.Model):
         probabilities = self.gaze(self.logits(features, seen), passes)
         return probabilities, self.gaze.is_sure(probabilities, passes)
 
+    def judge(self, probabilities: Tensor, features: Tensor) -> Judged:
+        """The answers that follow from the last `step`, and from the features that it had."""
+        return judged(self.verdict, probabilities, self.describe(features))
+
+    def describe(self, features: Tensor) -> Tensor:
+        """What the verdict knows of each image, from its `(views, width)` features."""
+        return _describe(features, self.verdict_view)
+
     def view_logits(self, vectors: Tensor) -> Tensor:
         """The logits that each of `(count, width)` vectors gives when it is the only view."""
         alone = ops.expand_dims(vectors, 1)
@@ -207,7 +224,7 @@ class ONN(PixelClassifier, keras.Model):
         """A model on the same backbone with other arguments, such as `levels`.
 
         It starts with this model's unifier weights where they fit, as a fold's always do. A new
-        number of levels spans the same sizes.
+        number of levels spans the same sizes. It has no verdict until one is fitted for it.
         """
         arguments = dict(vars(self._arguments))
         if "zoom" in changes:
@@ -226,7 +243,7 @@ class ONN(PixelClassifier, keras.Model):
     def get_config(self) -> dict[str, Any]:
         backbone = keras.saving.serialize_keras_object(self.backbone)
         config = {"backbone": backbone, "name": self.name, "trainable": self.trainable}
-        return config | vars(self._arguments) | self._state()
+        return config | vars(self._arguments) | {"verdict_view": self.verdict_view} | self._state()
 
     @classmethod
     def from_preset(cls, preset: str, **overrides: Any) -> "ONN":
@@ -256,6 +273,10 @@ def _places(geometry: Geometry, unifier: str, views: Sequence[int] | None) -> li
             f"Received: unifier={unifier!r}, views={views}"
         )
     return [int(place) for place in views]
+
+
+def _describe(features: Tensor, view: int | None) -> Tensor:
+    return normalize(ops.cast(features[:, view or 0], "float32"))
 
 
 def _by_focal_point(features: Tensor, geometry: Geometry) -> Tensor:

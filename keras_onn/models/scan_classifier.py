@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -12,9 +13,11 @@ from keras_onn.files import StrPath
 from keras_onn.geometry import SizeLike, as_size
 from keras_onn.layers import TopCells
 from keras_onn.layers.evidence_map import EvidenceMap
+from keras_onn.layers.novelty import Novelty, as_cells, as_patches
 from keras_onn.layers.read_tiles import ReadTiles
 from keras_onn.layers.resampling import Tensor
-from keras_onn.models.classes import name_classes, place_of_normal
+from keras_onn.layers.verdict import Judged, Verdict, judged, with_anomaly
+from keras_onn.models.classes import make_verdict, name_classes, place_of_normal
 from keras_onn.models.pixel_classifier import PixelClassifier, check_pixels
 from keras_onn.tiling import Tiling
 
@@ -31,11 +34,11 @@ class ScanClassifier(PixelClassifier, keras.Model):
     Output shape: probabilities, `(batch, num_classes)`.
 
     Args:
-        backbone: A keras.applications name, or a convolutional Keras model; see `build_backbone`.
+        backbone: A name, or a Keras model of feature maps or tokens; see `build_backbone`.
             It is copied, up to the last layer that is read.
         num_classes: The number of classes. It follows from `class_names`, if they are given.
         weights: The weights of a named backbone; see `build_backbone`.
-        crop_size: A tile's size. By default the given model's input size, or 224.
+        crop_size: A tile's size. By default the backbone's own.
         depth: `"middle"` reads the layers of strides 8 and 16, in cells of 16 px. `"last"` reads
             the last layer, averaged over 160 px, in cells of 32 px.
         frame: `(height, width)`, of a photo either way up. One that exceeds both sides is shrunk
@@ -43,6 +46,8 @@ class ScanClassifier(PixelClassifier, keras.Model):
         normal: The name of the class that means "nothing found". It has no evidence of its own.
         multi_label: Whether each class has a sigmoid of its own.
         class_names: The classes' names. By default their numbers.
+        has_verdict: Whether to add the layers that `train` fits to tell unfamiliar photos and, with
+            a normal class, novelty. The class `anomaly` then follows the others.
 
     Example:
 
@@ -64,12 +69,14 @@ class ScanClassifier(PixelClassifier, keras.Model):
         normal: str | None = None,
         multi_label: bool = False,
         class_names: Sequence[str] | None = None,
+        has_verdict: bool = False,
         trainable: bool = True,
         name: str = "scan_classifier",
     ) -> None:
         names = name_classes(num_classes, class_names)
         if depth not in DEPTHS:
             raise ValueError(f"`depth` must be one of {tuple(DEPTHS)}. Received: depth={depth!r}")
+        blank = place_of_normal(normal, names, multi_label)
         size = None if frame is None else as_size(frame, "frame")
 
         # Layers.
@@ -86,27 +93,34 @@ class ScanClassifier(PixelClassifier, keras.Model):
         sketch = layers.Dense(
             SKETCH, None, True, "zeros", "ones", trainable=False, name="sketch", dtype="float32"
         )
+        verdict, outputs = make_verdict(has_verdict, names, normal)
+        readers, projection, novelty = [scores, sketch], None, None
+        if has_verdict and normal is not None:
+            projection = layers.Dense(SKETCH, trainable=False, name="projection", dtype="float32")
+            readers, novelty = [*readers, projection], Novelty(name="novelty")
         tiles = keras.Input((*tiling.crop, 3))
         features = cells(tiles)
-        network = keras.Model(tiles, ops.concatenate([scores(features), sketch(features)], -1))
+        network = keras.Model(tiles, ops.concatenate([read(features) for read in readers], -1))
         stride = DEPTHS[depth].stride(tiling)
         reader = ReadTiles(network, stride, size, name="tiles")
-        blank = place_of_normal(normal, names, multi_label)
         mapper = EvidenceMap(len(names), blank, DEPTHS[depth].window, name="evidence")
         pool = TopCells(name="top_cells")
         squash = layers.Activation("sigmoid" if multi_label else "softmax", dtype="float32")
+        head = _Head(mapper, pool, squash, novelty, verdict)
 
         # Graph.
         images = keras.Input((None, None, 3), name="images")
-        super().__init__(inputs=images, outputs=squash(pool(mapper(reader(images)))), name=name)
+        super().__init__(inputs=images, outputs=head(reader(images))[0].probabilities, name=name)
         if not trainable:
             self.trainable = False
 
         # Config.
         self.backbone, self.scores, self.sketch = cells, scores, sketch
         self.reader, self.mapper, self.pool, self.squash = reader, mapper, pool, squash
-        self.class_names = names
-        self.num_classes = len(names)
+        self.projection, self.novelty, self.verdict = projection, novelty, verdict
+        self._head = head
+        self.class_names = outputs
+        self.num_classes = len(outputs)
         self.multi_label = multi_label
         self.normal = normal
         self.depth = depth
@@ -119,10 +133,22 @@ class ScanClassifier(PixelClassifier, keras.Model):
     def evidence(self, images: Tensor) -> Tensor:
         """Each cell's logits, `(batch, rows, columns, classes)`, counted from the top left."""
         check_pixels(images)
-        return self.mapper(self.reader(images))
+        return self.assess(self.reader(images))[1]
+
+    def assess(self, cells: Tensor) -> tuple[Judged, Tensor]:
+        """The answers, and the evidence maps behind them, from the cells that `reader` gives."""
+        answers, evidence, novelty = self._head(cells)
+        if novelty is not None:
+            evidence = with_anomaly(evidence, as_cells(novelty, evidence), self.verdict.anomaly)
+        return answers, evidence
+
+    def describe(self, cells: Tensor) -> tuple[Tensor, ...]:
+        """What `train` fits the verdict on: the descriptors and, for novelty, the patches."""
+        _, descriptor, projected = self._head.split(cells)
+        return (descriptor,) if self.novelty is None else (descriptor, as_patches(projected))
 
     def answer(self, evidence: Tensor) -> Tensor:
-        """The probabilities that follow from an evidence map."""
+        """The probabilities that follow from an evidence map, before any verdict."""
         return self.squash(self.pool(evidence))
 
     def has_evidence(self) -> np.ndarray:
@@ -130,8 +156,37 @@ class ScanClassifier(PixelClassifier, keras.Model):
         return np.array([name != self.normal for name in self.class_names])
 
     def get_config(self) -> dict[str, Any]:
-        names = ("class_names", "depth", "frame", "normal", "multi_label", "name", "trainable")
-        backbone = keras.saving.serialize_keras_object(self.backbone)
-        return (
-            {"backbone": backbone} | {name: getattr(self, name) for name in names} | self._state()
-        )
+        names = ("depth", "frame", "normal", "multi_label", "name", "trainable")
+        config = {
+            "backbone": keras.saving.serialize_keras_object(self.backbone),
+            "class_names": list(self.class_names)[: self.mapper.num_classes],
+            "has_verdict": self.verdict is not None,
+        }
+        return config | {name: getattr(self, name) for name in names} | self._state()
+
+
+@dataclass(frozen=True)
+class _Head:
+    """From cells to answers. It is no layer, since the model itself holds the parts."""
+
+    mapper: EvidenceMap
+    pool: TopCells
+    squash: keras.Layer
+    novelty: Novelty | None
+    verdict: Verdict | None
+
+    def split(self, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What the mapper reads, the photo's mean sketch, and what novelty reads."""
+        start, stop = self.mapper.num_classes, self.mapper.num_classes + SKETCH
+        descriptor = ops.mean(ops.cast(cells[..., start:stop], "float32"), axis=(1, 2))
+        return cells[..., :stop], descriptor, cells[..., stop:]
+
+    def __call__(self, cells: Tensor) -> tuple[Judged, Tensor, Tensor | None]:
+        learnt, descriptor, projected = self.split(cells)
+        evidence = self.mapper(learnt if self.novelty else cells)
+        probabilities = self.squash(self.pool(evidence))
+        if self.novelty is None:
+            return judged(self.verdict, probabilities, descriptor), evidence, None
+        novelty = self.novelty(projected)
+        answers = judged(self.verdict, probabilities, descriptor, self.pool(novelty)[:, 0])
+        return answers, evidence, novelty

@@ -20,7 +20,7 @@ def cell_logits(model: ONN, vectors: Tensor, maps: Tensor) -> Tensor:
     logits = ops.cast(model.view_logits(vectors), "float32")[:, None, None]
     if not (model.has_linear_head and model.backbone.is_mean_of_map):
         return ops.tile(logits, (1, *model.backbone.map_shape[:2], 1))
-    kernel = ops.reshape(model.unifier.logits.kernel, (-1, model.backbone.width, model.num_classes))
+    kernel = ops.reshape(model.unifier.logits.kernel, (-1, model.backbone.width, logits.shape[-1]))
     mean = ops.mean(maps, axis=(1, 2), keepdims=True)
     scale = ops.rsqrt(ops.mean(ops.square(mean), axis=3, keepdims=True) + 1e-24)
     scores = ops.matmul(maps, ops.sum(ops.cast(kernel, "float32"), axis=0))
@@ -32,8 +32,9 @@ def paint(model: ONN, cells: Tensor, seen: Tensor, has_evidence: np.ndarray) -> 
     """One photo's `cell_logits` as a `(rows, columns, classes)` map, where finer views count more.
 
     Logits are given against the class that means "nothing found", or else against their mean. A
-    place that no `seen` view covers gets the lowest of its class.
+    place that no `seen` view covers gets the lowest of its class. The anomaly class gets 0.
     """
+    spare, has_evidence = len(has_evidence) - cells.shape[-1], has_evidence[: cells.shape[-1]]
     if not model.multi_label:
         is_base = has_evidence if has_evidence.all() else ~has_evidence
         base = (is_base / is_base.sum()).astype("float32")
@@ -48,7 +49,8 @@ def paint(model: ONN, cells: Tensor, seen: Tensor, has_evidence: np.ndarray) -> 
 
     total = spread(ops.ones_like(cells[..., :1]))
     logits = spread(cells) / ops.maximum(total, 1e-9) * model.gaze.scales[-1]
-    return ops.where(total > 0, logits, ops.min(logits, axis=(0, 1)))
+    logits = ops.where(total > 0, logits, ops.min(logits, axis=(0, 1)))
+    return ops.pad(logits, [(0, 0), (0, 0), (0, spare)]) if spare else logits
 
 
 def _spread(model: ONN, starts: np.ndarray, stops: np.ndarray, axis: int) -> Tensor:

@@ -19,34 +19,38 @@ from keras_onn.inference.looks import WholeLook
 from keras_onn.inference.metrics import Outcomes
 from keras_onn.inference.predictor import Predictor
 from keras_onn.report import drawing
-from keras_onn.report.table import columns_of, split_caption, worst_classes
+from keras_onn.report.table import columns_of, remarks, split_caption, worst_classes
 
 MOST_CONFUSIONS = 15
-MOST_MISTAKES = 12
+MOST_MISTAKES, MOST_DOUBTFUL = 12, 6
 MOST_RIGHT, RIGHT_OF_A_CLASS = 12, 3
 SIDE = 200
 
 
 def render_report(
-    metrics: dict[str, Any], records: Sequence[Record], outcomes: Outcomes, predictor: Predictor
+    metrics: dict[str, Any], outcomes: Outcomes, out_of_fold: Outcomes, predictor: Predictor
 ) -> str:
-    """`outcomes` holds the final model's answers for `records`."""
-    ours, names = metrics["models"][-1], predictor.class_names
+    """`outcomes` are behind the final model's figures; `out_of_fold`, behind doubtful labels."""
+    ours, names, records = metrics["models"][-1], outcomes.names, outcomes.records
     wrong = np.flatnonzero(~outcomes.correct).tolist()
     pairs = Counter((records[n].labels, names[outcomes.predicted[n]]) for n in wrong)
 
-    def card(n: int) -> dict[str, Any]:
-        is_blank = predictor.multi_label and outcomes.confidence[n] < 0.5
+    def card(n: int, source: Outcomes = outcomes) -> dict[str, Any]:
+        record, is_blank = source.records[n], predictor.multi_label and source.confidence[n] < 0.5
         return {
-            "record": records[n],
-            "name": Path(records[n].path).name,
-            "predicted": "no label" if is_blank else names[outcomes.predicted[n]],
-            "confidence": abs(is_blank - outcomes.confidence[n]),
-            "pictures": [_jpeg(picture) for picture in _pictures(records[n], predictor)],
+            "record": record,
+            "name": Path(record.path).name,
+            "predicted": "no label" if is_blank else source.names[source.predicted[n]],
+            "confidence": abs(is_blank - source.confidence[n]),
+            "pictures": [_jpeg(picture) for picture in _pictures(record, predictor)],
         }
 
     mistakes = sorted(wrong, key=lambda n: -outcomes.confidence[n])[:MOST_MISTAKES]
     right = [] if isinstance(predictor.look, WholeLook) else _some_right(records, outcomes)
+    # Without a test split, the doubtful labels are the mistakes that are already shown.
+    doubts = np.argsort(-out_of_fold.doubt, kind="stable")[
+        : MOST_DOUBTFUL * (metrics["split"] == "test")
+    ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_onn.report"),
         autoescape=True,
@@ -62,6 +66,9 @@ def render_report(
         confusions=pairs.most_common(MOST_CONFUSIONS) if "recall" in ours else [],
         mistakes=[card(n) for n in mistakes],
         right=[card(n) for n in right],
+        doubts=[card(n, out_of_fold) for n in doubts if not out_of_fold.correct[n]],
+        remarks=remarks(ours),
+        curve=_plot_curve(ours) if "curve" in ours else None,
         plot=_plot_passes(metrics["by_passes"]) if len(metrics["by_passes"]) > 1 else None,
     )
 
@@ -107,6 +114,24 @@ def _plot_passes(rows: Sequence[dict[str, float]]) -> str:
         axes.set_xticks(passes, map(str, passes), fontsize=8)
         axes.minorticks_off()
         axes.grid(alpha=0.3)
+    return _png(figure)
+
+
+def _plot_curve(scores: dict[str, Any]) -> str:
+    figure = Figure(figsize=(6, 3), layout="constrained")
+    keys = "false_alarms", "caught", "low", "high"
+    rates, caught, low, high = ([100 * row[key] for row in scores["curve"]] for key in keys)
+    axes = figure.subplots()
+    axes.fill_between(rates, low, high, alpha=0.2, label="95% interval")
+    axes.plot(rates, caught, ".-")
+    axes.plot(100 * scores["false_alarms"], 100 * scores["caught"], "ko", label="This threshold")
+    axes.set(xlabel="False alarms (%)", ylabel="Defects caught (%)", ylim=(0, 103))
+    axes.legend(loc="lower right")
+    axes.grid(alpha=0.3)
+    return _png(figure)
+
+
+def _png(figure: Figure) -> str:
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
     return _data_url(buffer, "png")
 

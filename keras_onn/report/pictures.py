@@ -87,6 +87,8 @@ def draw_evidence(
         pen.rectangle((left, MARGIN, left + 18, MARGIN + 18), colours.get(place), "grey")
         pen.text((left + 25, MARGIN), text, "black", font)
         left += font.getlength(text) + 50
+    if evidence.unfamiliar:
+        pen.text((left, MARGIN), "Unfamiliar photo", "red", font)
     for number, (caption, box) in enumerate(places):
         left = MARGIN + number * (CLOSE_UP + 20)
         pen.text((left, below), caption, "black", font)

@@ -12,13 +12,19 @@ from keras_onn.serving.ungrouping import ungrouped
 __all__ = ["export"]
 
 
-def export(run: StrPath | Run | Classifier, out: StrPath, format: str = "saved_model") -> Path:
+def export(
+    run: StrPath | Run | Classifier,
+    out: StrPath,
+    format: str = "saved_model",
+    false_alarms: float | None = None,
+) -> Path:
     """Writes a model for serving to the next numbered folder of `out`, and returns that folder.
 
     Args:
         run: A run folder, a `.keras` file, or a model.
         out: The folder of versions: `out/1`, then `out/2`. Each appears whole or not at all.
         format: `"saved_model"`, for TensorFlow Serving, or `"litert"`.
+        false_alarms: As for `Predictor`.
 
     Example:
 
@@ -28,7 +34,7 @@ def export(run: StrPath | Run | Classifier, out: StrPath, format: str = "saved_m
     writers = {"saved_model": write_saved_model, "litert": write_litert}
     if format not in writers:
         raise ValueError(f"`format` must be one of {list(writers)}. Received: format={format!r}")
-    model = ungrouped(load_trained(run))
+    model = ungrouped(load_trained(run, false_alarms))
     versions = Path(out).expanduser()
     other = "model.tflite" if format == "saved_model" else "saved_model.pb"
     if any(versions.glob(f"[0-9]*/{other}")):  # A server would try to load the newest of either.

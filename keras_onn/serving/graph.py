@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_onn.inference.looking import Looking, Read
-from keras_onn.inference.looks import fixed_input, input_size
+from keras_onn.inference.looks import fixed_input, input_size, judge_whole
 from keras_onn.inference.regions import strongest_box
 from keras_onn.layers.resampling import Tensor, resample
+from keras_onn.layers.verdict import Judged
 from keras_onn.models import ONN, ScanClassifier
 from keras_onn.models.view_evidence import cell_logits, paint
 from keras_onn.runs import Classifier
@@ -27,6 +28,12 @@ class Outputs(NamedTuple):
     probabilities: Tensor
     passes: Tensor
     box: Tensor
+    score: Tensor
+    unfamiliar: Tensor
+
+    @classmethod
+    def of(cls, answers: Judged, passes: Tensor, box: Tensor) -> "Outputs":
+        return cls(answers.probabilities, passes, box, answers.score, answers.unfamiliar)
 
 
 def call_whole(model: Classifier, image_at: ImageAt, count: Tensor) -> Outputs:
@@ -43,18 +50,19 @@ def call_whole(model: Classifier, image_at: ImageAt, count: Tensor) -> Outputs:
     )
     if (fixed_input(model) or ())[2:] == (1,):
         images = tf.round(tf.tensordot(images, LUMA, 1))
-    return Outputs(model(images), tf.fill([count], model.passes), tf.zeros([count, 4], "int32"))
+    passes, boxes = tf.fill([count], model.passes), tf.zeros([count, 4], "int32")
+    return Outputs.of(judge_whole(model, images), passes, boxes)
 
 
 def scan_outputs(model: ScanClassifier, cells: Tensor, level: Tensor, size: Tensor) -> Outputs:
     """For one photo of `size`, from its tiles' joined maps at `level`."""
-    evidence = model.mapper(cells)
-    probabilities = model.answer(evidence)[0]
+    answers, evidence = model.assess(cells)
+    answer = Judged(*(each[0] for each in answers))
     spanned = tf.cast(tf.shape(evidence)[1:3] * model.reader.stride, "float32")
     found = model.has_evidence(), model.multi_label, spanned / tf.cast(level, "float32"), size
     passes = model.reader.tiling.count(level[0], level[1], keras.ops)
-    box = strongest_box(evidence[0], probabilities, *found)
-    return Outputs(probabilities, tf.convert_to_tensor(passes, "int32"), box)
+    box = strongest_box(evidence[0], answer.probabilities, *found)
+    return Outputs.of(answer, tf.convert_to_tensor(passes, "int32"), box)
 
 
 class ViewGraph:
@@ -63,18 +71,19 @@ class ViewGraph:
     def __init__(self, model: ONN) -> None:
         self.model, self._looking, self._has_evidence = model, Looking(model), model.has_evidence()
 
-    def look(self, read: Read, count: Tensor) -> tuple[Tensor, Tensor, Callable[..., Tensor]]:
-        """Probabilities, passes, and what gives the box of a photo, by its number and its size."""
+    def look(self, read: Read, count: Tensor) -> tuple[Judged, Tensor, Callable[..., Tensor]]:
+        """Answers, passes, and what gives the box of a photo, by its number and its size."""
         model = self.model
-        cells = tf.zeros([count, model.passes, *model.backbone.map_shape[:2], model.num_classes])
-        progress, cells = self._looking(read, count, cells)
+        shape = model.passes, *model.backbone.map_shape[:2], model.unifier.num_classes
+        progress, cells = self._looking(read, count, tf.zeros([count, *shape]))
+        answers = model.judge(progress.probabilities, progress.features)
 
         def box(n: Tensor, size: Tensor) -> Tensor:
             evidence = paint(model, cells[n], progress.seen[n], self._has_evidence)
-            answer = progress.probabilities[n], self._has_evidence, model.multi_label
+            answer = answers.probabilities[n], self._has_evidence, model.multi_label
             return strongest_box(evidence, *answer, (1.0, 1.0), size)
 
-        return progress.probabilities, tf.cast(tf.reduce_sum(progress.seen, axis=1), "int32"), box
+        return answers, tf.cast(tf.reduce_sum(progress.seen, axis=1), "int32"), box
 
     def cut(self, image: Tensor, view: Tensor) -> Tensor:
         size, boxes = self.model.geometry.crop_size, np.array(self.model.boxes, "float32")

@@ -20,10 +20,11 @@ from keras_onn.tiling import assemble
 def write_litert(model: Classifier, folder: Path) -> None:
     is_scan, answer = isinstance(model, ScanClassifier), _answer(model)
 
-    def serve(image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        probabilities, passes, box = answer(image)
+    def serve(image: Tensor) -> tuple[Tensor, ...]:
+        probabilities, passes, box, score, unfamiliar = answer(image)
         # Outputs have no names here, so each has a type of its own.
-        return probabilities, passes, tf.cast(box, "int64")
+        scores = [tf.cast(score, "float64")] * (model.normal is not None)
+        return probabilities, passes, tf.cast(box, "int64"), unfamiliar, *scores
 
     size = (None, None) if is_scan else input_size(model)
     try:
@@ -50,8 +51,8 @@ def _answer(model: Classifier) -> Callable[[Tensor], Outputs]:
     graph = ViewGraph(model)
 
     def look(image: Tensor) -> Outputs:
-        probabilities, passes, box = graph.look(graph.one_by_one(tf.cast(image[0], "float32")), 1)
-        return Outputs(probabilities, passes, box(0, input_size(model))[None])
+        answers, passes, box = graph.look(graph.one_by_one(tf.cast(image[0], "float32")), 1)
+        return Outputs.of(answers, passes, box(0, input_size(model))[None])
 
     return look
 

@@ -17,6 +17,7 @@ from keras_onn.serving.warmup import write_warmup
 
 Open = Callable[[Tensor], Decoded]
 Answer = Callable[[Open, Tensor], tuple[Outputs, Tensor]]
+UNREAD_SCORE = 1e9  # A client that looks only at scores must not pass an unreadable file.
 UNLIMITED = 2**20  # A side that no JPEG has, so that none is decoded at a reduced size.
 
 
@@ -64,6 +65,8 @@ def _scan(model: ScanClassifier, open_image: Open, count: Tensor) -> tuple[Outpu
         tf.TensorSpec([model.num_classes]),
         tf.TensorSpec([], "int32"),
         tf.TensorSpec([4], "int32"),
+        tf.TensorSpec([]),
+        tf.TensorSpec([], "bool"),
     )
     signature = Outputs(*specs), tf.TensorSpec([], "string")
     # Each holds a photo at full size.
@@ -92,14 +95,14 @@ def _squash(
     )
     if graph is None:
         return call_whole(model, images.read, count), errors.stack()
-    probabilities, passes, box = graph.look(graph.in_batches(images.read), count)
+    answers, passes, box = graph.look(graph.in_batches(images.read), count)
     spec = tf.TensorSpec([4], "int32")
     boxes = tf.map_fn(lambda n: box(n, sizes.read(n)), tf.range(count), fn_output_signature=spec)
-    return Outputs(probabilities, passes, boxes), errors.stack()
+    return Outputs.of(answers, passes, boxes), errors.stack()
 
 
 def _serve(model: Classifier, answer: Answer, open_image: Open, count: Tensor) -> dict[str, Tensor]:
-    (probabilities, passes, boxes), errors = answer(open_image, count)
+    (probabilities, passes, boxes, scores, unfamiliar), errors = answer(open_image, count)
     is_read = tf.equal(errors, "")
     names = tf.constant(list(model.class_names))
     if model.multi_label:
@@ -112,5 +115,6 @@ def _serve(model: Classifier, answer: Answer, open_image: Open, count: Tensor) -
         "label": tf.where(is_read, labels, ""),
         "passes": tf.where(is_read, passes, 0),
         "box": tf.where(is_read[:, None], boxes, 0),
+        "unfamiliar": is_read & unfamiliar,
         "error": errors,
-    }
+    } | ({} if model.normal is None else {"score": tf.where(is_read, scores, UNREAD_SCORE)})

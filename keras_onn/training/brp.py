@@ -24,7 +24,9 @@ def train_brp(preset: str, data: Collection, seed: int) -> tuple[Choice, Problem
     """There is nothing to choose among, so one validation split is enough."""
     if data.multi_label:
         raise ValueError(f"{preset} gives one label an image, but the data has several.")
-    model = BRPClassifier.from_preset(preset, class_names=data.class_names, seed=seed)
+    model = BRPClassifier.from_preset(
+        preset, class_names=data.class_names, seed=seed, has_verdict=True
+    )
     places = {name: place for place, name in enumerate(data.class_names)}
 
     def arrays(records: Sequence[Record]) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import stats
 
 from keras_onn.data.collection import Collection
 from keras_onn.data.records import Record
@@ -13,12 +14,12 @@ from keras_onn.data.splitting import bundle_numbers
 from keras_onn.estimators.calibration import calibrate
 from keras_onn.estimators.folds import Folds
 from keras_onn.estimators.losses import photo_weights, surprise
-from keras_onn.estimators.selection import select
+from keras_onn.estimators.selection import paired_difference, select
 from keras_onn.inference.metrics import encode
 from keras_onn.runs import Classifier
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """One way to answer, with its out-of-fold answers.
 
@@ -31,6 +32,8 @@ class Candidate:
         from_all_views: If it can stop early, its answers without that. It is judged by these, since
             stopping hardly changes a label, but costs log loss where it leaves certainty unused.
         by_passes: What each count of passes buys, if it can stop early.
+        cross_validate: If that is cheap: for other folds, the photos that it answers out of fold,
+            and its answers.
     """
 
     name: str
@@ -40,6 +43,7 @@ class Candidate:
     assemble: Callable[[], Classifier]
     from_all_views: np.ndarray | None = None
     by_passes: Sequence[dict[str, float]] = ()
+    cross_validate: Callable[[Folds], tuple[np.ndarray, np.ndarray]] | None = None
 
     def judged(self, photos: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The answers that it is judged by, for all of its photos or some, and those photos."""
@@ -82,6 +86,15 @@ class Problem:
     def normal_place(self) -> int | None:
         return None if self.normal is None else self.class_names.index(self.normal)
 
+    @property
+    def is_normal(self) -> np.ndarray:
+        return np.array([record.labels == (self.normal,) for record in self.records])
+
+    @property
+    def defects(self) -> int:
+        """How many photos are not normal."""
+        return int((~self.is_normal).sum())
+
     def some(self, photos: np.ndarray) -> list[Record]:
         return [self.records[photo] for photo in photos]
 
@@ -117,6 +130,15 @@ class Problem:
         losses, weights = zip(*(self.losses(*c.judged(photos)) for c in candidates), strict=True)
         costs = [math.ceil(candidate.passes.mean()) for candidate in candidates]
         return candidates[select(losses, costs, weights[0])]
+
+    def is_clearly_better(self, challenger: Candidate, holder: Candidate) -> bool:
+        """Whether its lower loss would be a surprise by chance, given how few defects show it."""
+        photos = np.intersect1d(challenger.photos, holder.photos)
+        (ours, weights), (theirs, _) = (
+            self.losses(*c.judged(photos)) for c in (challenger, holder)
+        )
+        gain, defects = paired_difference(theirs, ours, weights), (~self.is_normal[photos]).sum()
+        return bool(defects > 1 and gain.mean > stats.t.isf(0.025, defects - 1) * gain.error)
 
 
 @dataclass

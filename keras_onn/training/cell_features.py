@@ -48,19 +48,19 @@ class CellReader:
         self._engine = lazy_engine(network, engine)
 
     def cells(self, level: Image.Image) -> Iterator[tuple[int, np.ndarray]]:
-        """A depth's place and some of its cells, `(count, width)`, until all have come."""
+        """A depth's place and its next rows of cells, `(rows, columns, width)`, to the last."""
         windows = [depth.window for depth in DEPTHS.values()]
         held: list[list[np.ndarray]] = [[] for _ in windows]
         for bands in read_bands(level, self._engine, self.tiling, self.strides):
             for n, band in enumerate(bands):
                 if windows[n] == 1:
-                    yield n, band.reshape(-1, self.widths[n])
+                    yield n, band
                 else:  # Its windows reach into the next band.
                     held[n].append(band)
         for n, bands in enumerate(held):
             if bands:
                 average = in_numpy(partial(average_windows, window=windows[n]))
-                yield n, average(np.concatenate(bands)[None]).reshape(-1, self.widths[n])
+                yield n, average(np.concatenate(bands)[None])[0]
 
 
 class CellFeatures:
@@ -99,11 +99,13 @@ class CellFeatures:
         height, width = level_size(*size, self.frame)
         return HEADROOM * height, HEADROOM * width
 
-    def read(self, image: Image.Image, size: Size, keys: set[str]) -> dict[str, np.ndarray]:
+    def read(
+        self, record: Record, image: Image.Image, size: Size, keys: set[str]
+    ) -> dict[str, np.ndarray]:
         pairs = zip(self.whitenings, self._shapes, strict=True)
         kept = [Rarest(whitening, count) for whitening, (count, _) in pairs]
         for depth, cells in self.reader.cells(shrink_image(image, level_size(*size, self.frame))):
-            kept[depth].add(cells)
+            kept[depth].add(cells.reshape(-1, cells.shape[2]))
         return {key: rarest.bag() for key, rarest in zip(self.windows, kept, strict=True)}
 
     def load(self, records: Sequence[Record], depth: int) -> np.ndarray:
@@ -128,7 +130,8 @@ class CellFeatures:
         with threadpool_limits(1):
             for parts in progress(ordered_map(some_cells, sample), "Sampling cells", len(sample)):
                 for depth, cells in parts:
-                    moments[depth].add(cells, np.ones((len(cells), 1)))
+                    rows = cells.reshape(-1, cells.shape[2])
+                    moments[depth].add(rows, np.ones((len(rows), 1)))
         arrays = [array for each in moments for linear in Whitening.of(each) for array in linear]
         np.savez(buffer := io.BytesIO(), *arrays)
         return buffer.getvalue()

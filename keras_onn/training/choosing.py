@@ -16,7 +16,6 @@ from keras_onn.training.candidates import Candidate, Choice, Problem
 from keras_onn.training.copies import with_copies_marked
 from keras_onn.training.frozen import Scans, Views
 from keras_onn.training.gradient import GradientTrainer
-from keras_onn.training.normal import find_normal
 from keras_onn.training.scans import MOST_PHOTOS
 from keras_onn.training.store import Reader, Store
 from keras_onn.training.view_features import ViewFeatures
@@ -31,11 +30,9 @@ ALWAYS_ALLOWED = 1100  # Pixels: the paper enlarges any photo to 1068.
 
 
 def choose_model(
-    preset: ONNPreset, data: Collection, store: Store, options: dict[str, Any]
+    preset: ONNPreset, data: Collection, normal: str | None, store: Store, options: dict[str, Any]
 ) -> tuple[Choice, Problem, Collection]:
     """The choice, what it was made on, and `data` with its near copies marked."""
-    normal, notes = find_normal(options.pop("normal", "auto"), data.class_names, data.multi_label)
-    data.notes.extend(notes)
     epochs = options.pop("finetune_epochs", preset.finetune_epochs)
     if preset.training == "paper":
         return _follow_paper(preset.arguments(**options, normal=normal), data, store, epochs)
@@ -44,18 +41,35 @@ def choose_model(
     own_head = arguments["backbone"].take_own_head()
     model, fitted = _on_views(arguments, data), data.split("train") + data.split("val")
     short_side = options.get("base_size") and min(as_size(options["base_size"], "base_size"))
-    views, scans = Views(model, store), Scans(model, data, store, short_side)
+    defects = sum(record.labels != (normal,) for record in fitted)
+    # One defect cannot be both fitted on and held out, so it says nothing of any candidate.
+    views, scans = Views(model, store), Scans(model, data, store, short_side, defects > 1)
+    is_settled = defects <= 1 and bool(scans.levels)
+    if not defects and not is_settled:
+        raise ValueError("Learning from good parts alone needs a backbone with a feature map.")
 
     # One decoding serves all that is sure to be needed. Of many photos, scans take only some.
-    readers: list[Reader] = [views.centred, *scans.levels * (len(fitted) <= MOST_PHOTOS)]
-    store.fill(fitted, readers + [views.everywhere] * (not views.are_costly(len(fitted))))
+    readers: list[Reader] = [
+        views.centred,
+        *scans.levels * (defects and len(fitted) <= MOST_PHOTOS),
+    ]
+    readers += [views.everywhere] * (not is_settled and not views.are_costly(len(fitted)))
+    store.fill(fitted, readers)
     data = with_copies_marked(data, views.centred)
     problem = Problem.of(data, normal)
 
     logger.info("Fitting the heads.")
+    if is_settled:
+        scans.fit(problem)
+        ignored = (
+            "With under two defects there is nothing to train by gradient, so that was left out."
+        )
+        notes = [ignored] * bool(epochs or unifier)
+        return Choice(scans.candidates[0], notes=notes), problem, data
     choice = views.rivals(problem)
     scans.challenge(problem, choice)
     views.challenge(problem, choice, preset.early_exit)
+    scans.favour(problem, choice)
     choice.rivals += _own_classifier(own_head, views.centred, problem)
     trainer = GradientTrainer(problem, data, store)
     if epochs:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from keras_onn.backbones.cells import DEPTHS, cell_backbone
 from keras_onn.data.collection import Collection
+from keras_onn.estimators.fusion import ENOUGH_DEFECTS
 from keras_onn.geometry import Size
 from keras_onn.models import ONN
 from keras_onn.parallel import progress
+from keras_onn.training.boxed_cells import BoxedCells
 from keras_onn.training.candidates import Candidate, Choice, Problem
 from keras_onn.training.cell_features import CellFeatures, CellReader
-from keras_onn.training.scans import MOST_PHOTOS, plan_frames, scan_candidate, scanned_photos
+from keras_onn.training.scans import MOST_PHOTOS, ScanHead, plan_frames, scanned_photos
 from keras_onn.training.store import Store
 from keras_onn.training.view_features import ViewFeatures
 from keras_onn.training.views import POOLED, ViewHead
@@ -72,45 +74,81 @@ class Scans:
         data: The photos.
         store: Where their cells are kept.
         short_side: Of the finest level, if the user has set it.
+        may_choose: Whether the labels can tell levels apart. If not, there is only `default`.
+
+    Attributes:
+        default: The candidate to take without evidence: the middle layers, at the user's level or
+            else at the finest below the photos' own, whose last octave is mostly grain.
     """
 
-    def __init__(self, model: ONN, data: Collection, store: Store, short_side: int | None) -> None:
+    def __init__(
+        self, model: ONN, data: Collection, store: Store, short_side: int | None, may_choose: bool
+    ) -> None:
         self._backbone, self._sizes, self._store = model.backbone, data.sizes, store
         self._records = sorted(data.split("train") + data.split("val"), key=lambda r: r.digest)
         self._records = self._records[:MOST_PHOTOS]
-        self.levels: list[CellFeatures] = []
+        self._depths = list(DEPTHS) if may_choose else ["middle"]
         self._dearer: list[Size] = []
+        self.levels: list[CellFeatures] = []
+        self.candidates: list[Candidate] = []
+        self.default: Candidate | None = None
         if network := cell_backbone(model.backbone, list(DEPTHS)):
             self._reader = CellReader(network, store.engine)
             sizes = [data.sizes[record.digest] for record in self._records]
-            frames, self._dearer = plan_frames(sizes, self._reader.tiling, short_side)
+            frames, dearer = plan_frames(sizes, self._reader.tiling, short_side)
+            self._frame = frames[0] if short_side or dearer else frames[:2][-1]
+            frames, self._dearer = (frames, dearer) if may_choose else ([self._frame], [])
             self.levels = [self._level(frame) for frame in reversed(frames)]
 
-    def challenge(self, problem: Problem, choice: Choice) -> None:
-        """Adds the scans to `choice`, and chooses again."""
+    def fit(self, problem: Problem, others: Sequence[Candidate] = ()) -> list[str]:
+        """Fills `candidates`, and returns notes. Costly levels are read only if all do poorly."""
         levels, dearer, scored = self.levels, list(self._dearer), problem.folds.scored
-        keys = []
+        photos, keys = scanned_photos(problem), []
         while levels:
-            self._store.fill(problem.some(scanned_photos(problem)), levels)
-            keys += [key for level in levels for key in (level.key, *level.windows)]
-            choice.candidates += self._candidates(problem, levels)
-            best = min(problem.loss(*each.judged()) for each in choice.candidates)
+            boxed = [BoxedCells(level, problem, photos) for level in levels]
+            if problem.defects:
+                self._store.fill(problem.some(photos), levels)
+                self._store.fill(boxed[0].records, boxed)
+            keys += [
+                key
+                for each in boxed
+                for key in (each.level.key, *each.level.windows, *each.windows)
+            ]
+            jobs = [(each, depth) for each in boxed for depth in self._depths]
+            for each, depth in progress(jobs, "Fitting the scans", len(jobs)):
+                head = ScanHead(problem, each.level, each, depth, self._backbone, self._sizes)
+                self.candidates.append(head.candidate())
+                if (each.level.frame, depth) == (self._frame, "middle"):
+                    self.default = self.candidates[-1]
+            best = min(problem.loss(*each.judged()) for each in (*others, *self.candidates))
             is_poor = best > POOR * problem.loss(problem.blind_guess(len(scored)), scored)
             levels = [self._level(dearer.pop(0))] if dearer and is_poor else []
         self._store.keep_only("cells", keys)
+        if not dearer:
+            return []
+        side = max(min(dearer[-1]), *self._backbone.crop_size)
+        return [
+            f"To save time, no scan read the photos at their full size. --base-size {side} does."
+        ]
+
+    def challenge(self, problem: Problem, choice: Choice) -> None:
+        """Adds the scans to `choice`, and chooses again."""
+        choice.notes += self.fit(problem, choice.candidates)
+        choice.candidates += self.candidates
         choice.chosen = problem.choose(choice.candidates)
-        if dearer:
-            choice.notes.append(
-                "To save time, no scan read the photos at their full size. "
-                f"--base-size {max(min(dearer[-1]), *self._backbone.crop_size)} does."
-            )
+
+    def favour(self, problem: Problem, choice: Choice) -> None:
+        """With a normal class, only clear evidence unseats a scan, which alone sees novelty.
+
+        The same holds for the default scan, while there are too few defects to compare levels by.
+        """
+        if problem.normal is None or self.default is None:
+            return
+        holder, best = self.default, problem.choose(self.candidates)
+        if problem.defects >= ENOUGH_DEFECTS or problem.is_clearly_better(best, holder):
+            holder = best
+        if choice.chosen in self.candidates or not problem.is_clearly_better(choice.chosen, holder):
+            choice.chosen = holder
 
     def _level(self, frame: Size) -> CellFeatures:
         return CellFeatures(self._reader, frame, self._records, self._store)
-
-    def _candidates(self, problem: Problem, levels: Sequence[CellFeatures]) -> list[Candidate]:
-        jobs = [(level, depth) for level in levels for depth in DEPTHS]
-        return [
-            scan_candidate(problem, level, depth, self._backbone, self._sizes)
-            for level, depth in progress(jobs, "Fitting the scans", len(jobs))
-        ]

@@ -5,29 +5,31 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from keras_onn.backbones import Backbone
 from keras_onn.backbones.cells import DEPTHS
 from keras_onn.estimators.cell_head import CellProblem
-from keras_onn.estimators.folds import rarest_first
+from keras_onn.estimators.folds import Folds, rarest_first
+from keras_onn.estimators.fusion import GUMBEL, SILENT
 from keras_onn.estimators.linear import Linear
 from keras_onn.estimators.losses import activate
 from keras_onn.geometry import Size
 from keras_onn.models import ScanClassifier
 from keras_onn.tiling import Tiling, level_size
+from keras_onn.training.boxed_cells import BoxedCells
 from keras_onn.training.candidates import Candidate, Problem
 from keras_onn.training.cell_features import CellFeatures
 
-__all__ = ["MOST_PHOTOS", "plan_frames", "scan_candidate", "scanned_photos"]
+__all__ = ["MOST_PHOTOS", "ScanHead", "plan_frames", "scanned_photos"]
 
 MOST_PHOTOS = 4000
 # A level is read unasked if it has at most this many tiles: of all photos, or else of each.
 ALL_TILES, ALWAYS_TILES = 80_000, 25
 LEAST_AREA = 2  # In tiles. A smaller level holds no more than the views do.
 SLACK = 0.83  # Scales with this ratio show much the same.
-GUMBEL = math.sqrt(6) / math.pi  # A Gumbel distribution's scale over its deviation.
 
 
 def plan_frames(
@@ -80,59 +82,110 @@ def scanned_photos(problem: Problem) -> np.ndarray:
     return np.union1d(scored, others[rarest_first(problem.targets[others])[:room]])
 
 
-def scan_candidate(
-    problem: Problem, features: CellFeatures, depth: str, backbone: Backbone, sizes: dict[str, Size]
-) -> Candidate:
-    """`sizes` holds each photo's size, by its digest."""
-    place, frame, reader = list(DEPTHS).index(depth), features.frame, features.reader
-    photos, scored = scanned_photos(problem), problem.folds.scored
+@dataclass(frozen=True)
+class ScanHead:
+    """The cell head at one level and depth.
 
-    def load() -> CellProblem:
-        bags = features.load(problem.some(photos), place)
-        return CellProblem(bags, problem.targets[photos], problem.normal_place, problem.multi_label)
+    Attributes:
+        boxed: The cells of the user's boxes at that level.
+        sizes: Each photo's size, by its digest.
+    """
 
-    bags, targets = load(), problem.targets[scored]
-    scores = np.empty(targets.shape)
-    for fitted, held in problem.folds:
-        head = bags.fit(np.flatnonzero(np.isin(photos, fitted)))
-        scores[held] = bags.logits(head, np.searchsorted(photos, scored[held]))
-    del bags
+    problem: Problem
+    features: CellFeatures
+    boxed: BoxedCells
+    depth: str
+    backbone: Backbone
+    sizes: dict[str, Size]
 
-    levels = [level_size(*sizes[record.digest], frame) for record in problem.some(scored)]
-    cells = (-(-np.array(levels) // reader.strides[place])).prod(axis=1)
-    is_found = np.arange(targets.shape[1]) != problem.normal_place
-    # The strongest of many cells that show nothing follows a Gumbel distribution. With e times as
-    # many cells, it is higher by that distribution's scale.
-    blanks = [
-        each[lacks == 0]
-        for each, lacks in zip(scores.T[is_found], targets.T[is_found], strict=True)
-    ]
-    growth = GUMBEL * float(np.mean([blank.std() for blank in blanks if len(blank)] or 0))
-    usual = float(np.median(cells))
-    scores -= np.outer(growth * np.log(cells / usual).clip(0), is_found)
-    factor, shift = problem.calibrate(scores)
+    def candidate(self) -> Candidate:
+        problem, scored = self.problem, self.problem.folds.scored
+        if problem.defects:
+            scores, targets = self._out_of_fold(problem.folds)[1], problem.targets[scored]
+            pairs = zip(scores.T[self._is_found], targets.T[self._is_found], strict=True)
+            blanks = [each[lacks == 0] for each, lacks in pairs]
+            growth = GUMBEL * float(np.mean([blank.std() for blank in blanks if len(blank)] or 0))
+        else:  # With good parts alone there is nothing to learn, and the verdict does it all.
+            scores, growth = np.zeros((len(scored), len(problem.class_names))), 0.0
+        usual = float(np.median(self._cells(scored)))
 
-    def assemble() -> ScanClassifier:
+        def level(photos: np.ndarray, scores: np.ndarray) -> np.ndarray:
+            excess = np.log(self._cells(photos) / usual).clip(0)
+            return scores - np.outer(growth * excess, self._is_found)
+
+        factor, shift = np.zeros(len(self._is_found)), SILENT * self._is_found
+        if problem.defects:
+            factor, shift = problem.calibrate(level(scored, scores))
+
+        def answers(photos: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return photos, activate(level(photos, scores) * factor + shift, problem.multi_label)
+
+        def assemble() -> ScanClassifier:
+            model = self._model(factor, shift)
+            model.mapper.growth.assign(growth * factor.mean())
+            model.mapper.usual_cells.assign(usual)
+            return model
+
+        (height, width), tiling = self.features.frame, self.features.reader.tiling
+        layers = "middle layers" if self.depth == "middle" else "last layer"
+        return Candidate(
+            f"Scan at {width} x {height} px, {layers}",
+            *answers(scored, scores),
+            np.array([tiling.count(*level) for level in self._levels(scored)]),
+            assemble,
+            cross_validate=lambda folds: answers(*self._out_of_fold(folds)),
+        )
+
+    @property
+    def _place(self) -> int:
+        return list(DEPTHS).index(self.depth)
+
+    @property
+    def _is_found(self) -> np.ndarray:
+        return np.arange(len(self.problem.class_names)) != self.problem.normal_place
+
+    def _levels(self, photos: np.ndarray) -> np.ndarray:
+        sizes = (self.sizes[record.digest] for record in self.problem.some(photos))
+        return np.array([level_size(*size, self.features.frame) for size in sizes])
+
+    def _cells(self, photos: np.ndarray) -> np.ndarray:
+        return (-(-self._levels(photos) // self.features.reader.strides[self._place])).prod(axis=1)
+
+    def _bags(self) -> CellProblem:
+        problem, photos = self.problem, scanned_photos(self.problem)
+        bags = self.features.load(problem.some(photos), self._place)
+        labels = problem.targets[photos], problem.normal_place, problem.multi_label
+        return CellProblem(bags, *labels, self.boxed.load(self._place, photos))
+
+    def _out_of_fold(self, folds: Folds) -> tuple[np.ndarray, np.ndarray]:
+        """The scanned photos that `folds` holds out, and their scores."""
+        bags, photos = self._bags(), scanned_photos(self.problem)
+        scores, is_scored = np.empty(bags.targets.shape), np.isin(photos, folds.scored)
+        for fitted, held in folds:
+            if len(places := np.flatnonzero(np.isin(photos, folds.scored[held]))):
+                head = bags.fit(np.flatnonzero(np.isin(photos, fitted)))
+                scores[places] = bags.logits(head, places)
+        return photos[is_scored], scores[is_scored]
+
+    def _model(self, factor: np.ndarray, shift: np.ndarray) -> ScanClassifier:
+        problem, whitening = self.problem, self.features.whitenings[self._place]
         model = ScanClassifier(
-            backbone,
+            self.backbone,
             class_names=problem.class_names,
-            depth=depth,
-            frame=frame,
+            depth=self.depth,
+            frame=self.features.frame,
             normal=problem.normal,
             multi_label=problem.multi_label,
+            has_verdict=True,
         )
-        head: Linear = load().fit(np.arange(len(photos))).scaled(factor, shift)
-        whitening = features.whitenings[place]
+        head = Linear(np.zeros((whitening.whiten.kernel.shape[1], len(factor))), 0 * factor)
+        if problem.defects:
+            bags = self._bags()
+            head = bags.fit(np.arange(len(bags.targets)))
+        head = head.scaled(factor, shift)
         model.scores.set_weights(whitening.whiten.then(head.kernel))
         model.sketch.set_weights(whitening.sketch)
         model.mapper.bias.assign(head.bias)
-        model.mapper.growth.assign(growth * factor.mean())
-        model.mapper.usual_cells.assign(usual)
+        if model.projection is not None:
+            model.projection.set_weights(whitening.principal())
         return model
-
-    layers = "middle layers" if depth == "middle" else "last layer"
-    answers = activate(scores * factor + shift, problem.multi_label)
-    passes = np.array([reader.tiling.count(*level) for level in levels])
-    return Candidate(
-        f"Scan at {frame[1]} x {frame[0]} px, {layers}", scored, answers, passes, assemble
-    )

@@ -36,7 +36,9 @@ class Reader(Protocol):
     def least_size(self, size: Size) -> Size:
         """How large a photo of `size` must be decoded."""
 
-    def read(self, image: Image.Image, size: Size, keys: set[str]) -> dict[str, np.ndarray]:
+    def read(
+        self, record: Record, image: Image.Image, size: Size, keys: set[str]
+    ) -> dict[str, np.ndarray]:
         """The features of at least those of its windows that are in `keys`."""
 
 
@@ -88,7 +90,7 @@ class Store:
                 for reader in readers:
                     if rest := (wanted & reader.windows.keys()) - found.keys():
                         with self.cluster.device(turn):
-                            found |= reader.read(image, size, rest)
+                            found |= reader.read(record, image, size, rest)
                 row = [np.ravel(found.get(key, np.zeros(n, "f4"))) for key, n in lengths.items()]
                 return np.concatenate(row, dtype="float32")
 

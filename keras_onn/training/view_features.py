@@ -33,7 +33,9 @@ class ViewFeatures:
     def least_size(self, size: Size) -> Size:
         return self.model.geometry.base_size
 
-    def read(self, image: Image.Image, size: Size, keys: set[str]) -> dict[str, np.ndarray]:
+    def read(
+        self, record: Record, image: Image.Image, size: Size, keys: set[str]
+    ) -> dict[str, np.ndarray]:
         geometry = self.model.geometry
         boxes = {k: box for k, box in zip(self.keys, self.model.boxes, strict=True) if k in keys}
         base, vectors = shrink_image(image, geometry.base_size), []

@@ -1,12 +1,13 @@
 """Candidates on pooled views: the plain backbone, the centre crops, and the linear unifiers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from keras_onn.estimators.folds import Folds
 from keras_onn.estimators.linear import Linear, Moments
 from keras_onn.estimators.losses import activate, photo_weights
 from keras_onn.estimators.stopping import fit_stopping, order_views
@@ -84,9 +85,17 @@ class ViewHead:
             model.gaze.thresholds.assign(thresholds[np.searchsorted(stops, counts)])
             return model
 
+        def cross_validate(folds: Folds) -> tuple[np.ndarray, np.ndarray]:
+            merged = np.empty((len(folds.scored), len(problem.class_names)), "float32")
+            for places, (scores,) in self._held_out(folds, [shrinkage]):
+                alone = (scores * calibration[0] + calibration[1]).astype("float32")
+                merged[places] = self._merge(alone, order)
+            return folds.scored, activate(merged * scales[-1], problem.multi_label)
+
         answers = activate(logits[ends, np.arange(len(scored))], problem.multi_label)
         full = activate(logits[-1], problem.multi_label)
-        return Candidate(name, scored, answers, np.array(stops)[ends], assemble, full, by_passes)
+        passes = np.array(stops)[ends]
+        return Candidate(name, scored, answers, passes, assemble, full, by_passes, cross_validate)
 
     def without_held_photos(self) -> Linear:
         """The tuned head, fitted on the photos that are never held out."""
@@ -101,15 +110,22 @@ class ViewHead:
         problem, scored = self.problem, self.problem.folds.scored
         shape = len(SHRINKAGES), len(scored), len(self.views), len(problem.class_names)
         scores = np.empty(shape, "float32")
-        for fitted, held in problem.folds:
-            moments = self._moments(fitted)
-            heads = [self._solve(moments, shrinkage) for shrinkage in SHRINKAGES]
-            for part, batch in self.features.batches(problem.some(scored[held]), self.views):
+        for places, each in self._held_out(problem.folds, SHRINKAGES):
+            scores[:, places] = each
+        return scores
+
+    def _held_out(
+        self, folds: Folds, shrinkages: Sequence[float]
+    ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        """Some places in `folds.scored`, and for each shrinkage their views' scores."""
+        for fitted, held in folds:
+            moments, records = self._moments(fitted), self.problem.some(folds.scored[held])
+            heads = [self._solve(moments, shrinkage) for shrinkage in shrinkages]
+            for part, batch in self.features.batches(records, self.views):
                 rows = in_numpy(normalize)(batch)
                 if self.pooling == "context":
                     rows = np.concatenate([np.broadcast_to(rows[:, :1], rows.shape), rows], axis=2)
-                scores[:, held[part]] = [head(rows) for head in heads]
-        return scores
+                yield held[part], [head(rows) for head in heads]
 
     def _moments(self, photos: np.ndarray) -> Moments:
         problem, width = self.problem, self.features.model.backbone.width

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from keras_onn.data.records import Record
-from keras_onn.inference.metrics import average_precision, score
+from keras_onn.inference.metrics import score
 
 NAMES = list("abcdefgh")
 
@@ -21,9 +21,9 @@ def test_ties_are_not_all_hits():
 
 
 def test_average_precision_by_hand():
-    found = average_precision(np.array([0.9, 0.8, 0.7, 0.1]), np.array([1, 0, 1, 0]))
-    assert found == pytest.approx((1 + 2 / 3) / 2)
-    assert average_precision(np.ones(4), np.array([1, 0, 0, 0])) == 0.25
+    labels, chances = [("a",), (), ("a",), ()], [0.9, 0.8, 0.7, 0.1]
+    answers = [(Record("", x), np.array([p]), 1) for x, p in zip(labels, chances, strict=True)]
+    assert score(answers, ["a"], True).scores["map"] == pytest.approx((1 + 2 / 3) / 2)
 
 
 def test_a_rare_class_counts_as_much_as_a_common_one():
