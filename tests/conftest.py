@@ -1,6 +1,5 @@
 import os
 from pathlib import Path
-from unittest import mock
 
 import keras
 import pytest
@@ -54,16 +53,11 @@ def run(photos, tmp_path_factory):
     return keras_onn.train(photos, out, backbone=tiny_backbone(), base_size=64, verbose=False)
 
 
-def at_full_size():
-    """A shrunken mark leaves a trace that suffices to win, but not to test boxes with."""
-    return mock.patch("keras_onn.training.scans.LEAST_AREA", 1000)
-
-
 @pytest.fixture(scope="session")
 def marks(tmp_path_factory):
     """A run on small marks that lie anywhere, and the test files with their marks' corners."""
     import keras_onn
-    from tests.helpers import draw_marks, tiny_backbone
+    from tests.helpers import at_full_size, draw_marks, tiny_backbone
 
     folder = tmp_path_factory.mktemp("marks")
     kinds = [["bars"], ["lines"], ["dots"]]
@@ -77,7 +71,7 @@ def marks(tmp_path_factory):
 @pytest.fixture(scope="session")
 def flaws(tmp_path_factory):
     """A run on 15 parts with a patch of dots, and 100 sound ones."""
-    from tests.helpers import draw_marks, train
+    from tests.helpers import at_full_size, draw_marks, train
 
     folder = tmp_path_factory.mktemp("flaws")
     draw_marks(folder / "data", [["dots"]] * 15 + [["sound"]] * 100)

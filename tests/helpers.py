@@ -1,3 +1,5 @@
+from unittest import mock
+
 import keras
 import numpy as np
 from keras import layers
@@ -32,6 +34,11 @@ def train(data, out, **options):
 
     defaults = {"backbone": tiny_backbone(), "base_size": 64, "levels": 2, "verbose": False}
     return keras_onn.train(data, out, **defaults | options)
+
+
+def at_full_size():
+    """A shrunken mark leaves a trace that suffices to win, but not to test boxes with."""
+    return mock.patch("keras_onn.training.scans.LEAST_AREA", 1000)
 
 
 def random_images(*shape):

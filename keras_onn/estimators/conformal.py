@@ -8,8 +8,6 @@ from scipy import stats
 
 __all__ = ["UsualScores", "check_rate", "upper_bound"]
 
-FEWEST_GROUPS = 19  # With fewer, not even a rate of 5% can be promised for a new group.
-
 
 def check_rate(rate: float) -> None:
     if not 0 < rate < 1:
@@ -42,36 +40,41 @@ class UsualScores(NamedTuple):
     groups: Sequence[int]
 
     def threshold(self, rate: float) -> float:
-        """What a new group's photo exceeds with a chance of at most `rate`, unless `caveat` says.
+        """What a new group's photo exceeds at about `rate` or less, unless `caveat` says otherwise.
 
-        This is split conformal prediction for groups (Lee, Barber and Willett, 2023): each group
-        has one vote, and the new one's is cast for infinity.
+        This is split conformal prediction, in which the new photo's vote is cast for infinity.
+        Groups have equal votes (Lee, Barber and Willett, 2023), which add up to `size`.
         """
         check_rate(rate)
-        scores, votes = np.array(self.scores), self._votes()
+        scores, size = np.array(self.scores), self.size()
+        _, places, counts = np.unique(self.groups, return_inverse=True, return_counts=True)
         order = np.argsort(-scores)
-        above = np.cumsum(votes[order]) - votes[order]
-        allowed = np.flatnonzero(1 + above <= rate * (votes.sum() + 1) + 1e-9)
+        votes = size / len(counts) / counts[places[order]]
+        allowed = np.flatnonzero(1 + np.cumsum(votes) - votes <= rate * (size + 1) + 1e-9)
         if not len(allowed):
             return max(float(scores.max()), upper_bound(scores, rate))
         return float(scores[order[allowed[-1]]])
 
+    def size(self) -> float:
+        """How many independent photos these are worth: from one a group, if a group's are alike.
+
+        One a group is always safe, but with 30 groups it turns a rate of 5% into one of 2%.
+        """
+        _, places, counts = np.unique(self.groups, return_inverse=True, return_counts=True)
+        ranks = stats.rankdata(self.scores)
+        if len(counts) == len(ranks) or not ranks.var():
+            return len(counts)
+        within = np.square(ranks - (np.bincount(places, ranks) / counts)[places]).sum()
+        alike = np.clip(1 - within / (len(ranks) - len(counts)) / ranks.var(ddof=1), 0, 1)
+        return float(len(counts) / np.mean(alike + (1 - alike) / counts))
+
     def caveat(self, rate: float) -> str:
         """Why `rate` is no promise, or nothing if it is one."""
-        groups, votes = len(set(self.groups)), round(self._votes().sum())
-        if (needed := int(np.ceil(1 / rate - 1 - 1e-9))) > votes:
-            kind = "normal photos" if votes == len(self.scores) else "groups of normal photos"
-            return (
-                f"A rate of {100 * rate:.3g}% false alarms is an estimate: a promise takes "
-                f"{needed:,} held-out {kind}, and there are {votes:,}."
-            )
-        if groups < votes:
-            return (
-                f"A rate of {100 * rate:.3g}% false alarms holds for photos like these: a promise "
-                f"for new groups takes {max(needed, FEWEST_GROUPS)} groups, and there are {groups}."
-            )
-        return ""
-
-    def _votes(self) -> np.ndarray:
-        _, places, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
-        return 1 / sizes[places] if len(sizes) >= FEWEST_GROUPS else np.ones(len(places))
+        needed, groups = int(np.ceil(1 / rate - 1 - 1e-9)), len(set(self.groups))
+        if groups >= needed:
+            return ""
+        kind = "normal photos" if groups == len(self.scores) else "groups of normal photos"
+        return (
+            f"A rate of {100 * rate:.3g}% false alarms is an estimate. There are too few held-out "
+            f"{kind} to promise it: {groups:,}, where it takes {needed:,}."
+        )

@@ -115,7 +115,9 @@ def test_a_picture_replaces_only_one_of_ours(call, flaws, tmp_path, command, suf
     ("folder", "flags", "message"),
     [
         ("empty", [], "no labelled images"),
-        ("one", [], "at least two classes"),
+        ("one", ["--preset", "brp_conv"], "at least two classes"),
+        ("one", ["--normal", "none"], "which makes that the normal class"),
+        ("photos", ["--false-alarms", "5%"], "needs a normal class"),
         ("absent", [], "no folder or manifest"),
         ("photos", ["--backbone", "Nope"], "Unknown backbone"),
         ("photos", ["--preset", "nope"], "Unknown preset"),
