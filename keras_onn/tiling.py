@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_onn.geometry import Size
 
-__all__ = ["Axis", "Tiling", "level_size"]
+__all__ = ["Axis", "Tiling", "assemble", "cut_tile", "level_size"]
 
 
 def level_size(height: Any, width: Any, frame: Size | None, xp: Any = np) -> tuple[Any, Any]:
@@ -79,6 +79,13 @@ class Tiling:
         """How many tiles cover a level."""
         rows, columns = (self.axis(n, d, self.overlap, xp) for d, n in enumerate((height, width)))
         return xp.shape(rows.starts)[0] * xp.shape(columns.starts)[0]
+
+
+def cut_tile(pixels: np.ndarray, top: int, left: int, crop: Size) -> np.ndarray:
+    """Past an edge, that edge repeats."""
+    tile = pixels[top : top + crop[0], left : left + crop[1]]
+    missing = [(0, crop[0] - tile.shape[0]), (0, crop[1] - tile.shape[1]), (0, 0)]
+    return tile if tile.shape[:2] == crop else np.pad(tile, missing, "edge")
 
 
 def assemble(maps: Any, rows: Axis, columns: Axis, xp: Any = np) -> Any:

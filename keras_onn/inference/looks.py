@@ -20,7 +20,7 @@ from keras_onn.models import ONN, ScanClassifier
 from keras_onn.models.view_evidence import cell_logits, paint
 from keras_onn.parallel import batched
 from keras_onn.runs import Classifier
-from keras_onn.tiling import Axis, Tiling, assemble, level_size
+from keras_onn.tiling import Axis, Tiling, assemble, cut_tile, level_size
 
 MOST_PHOTOS, MOST_PIXELS, MOST_CROPS = 16, 16_000_000, 128  # In a batch.
 # A JPEG is decoded at no less than this many times a scan's level. Its own shrinking is sharper
@@ -225,16 +225,12 @@ def read_bands(
     image: Image.Image, engine: Engine, tiling: Tiling, strides: Sequence[int]
 ) -> Iterator[list[np.ndarray]]:
     """For each row of tiles, its part of each of the engine's maps, which have `strides`."""
-    pixels, (height, width) = np.asarray(image), tiling.crop
+    pixels = np.asarray(image)
     axes = [(tiling.axis(image.height, 0, s), tiling.axis(image.width, 1, s)) for s in strides]
 
-    def cut(top: int, left: int) -> np.ndarray:
-        tile = pixels[top : top + height, left : left + width]
-        missing = [(0, height - tile.shape[0]), (0, width - tile.shape[1]), (0, 0)]
-        return tile if tile.shape[:2] == tiling.crop else np.pad(tile, missing, "edge")
-
     for number, top in enumerate(axes[0][0].starts):
-        outputs, bands = engine([cut(top, left) for left in axes[0][1].starts]), []
+        tiles = [cut_tile(pixels, top, left, tiling.crop) for left in axes[0][1].starts]
+        outputs, bands = engine(tiles), []
         for maps, (rows, columns) in zip(outputs, axes, strict=True):
             tile, within = np.divmod(rows.cells, maps.shape[1])
             bands.append(assemble(maps, Axis([top], within[tile == number]), columns)[0])

@@ -16,6 +16,7 @@ from keras_onn.training.candidates import Candidate, Choice, Problem
 from keras_onn.training.copies import with_copies_marked
 from keras_onn.training.frozen import Scans, Views
 from keras_onn.training.gradient import GradientTrainer
+from keras_onn.training.scan_tuning import tune_scan
 from keras_onn.training.scans import MOST_PHOTOS
 from keras_onn.training.store import Reader, Store
 from keras_onn.training.view_features import ViewFeatures
@@ -65,25 +66,34 @@ def choose_model(
             "With under two defects there is nothing to train by gradient, so that was left out."
         )
         notes = [ignored] * bool(epochs or unifier)
-        return Choice(scans.candidates[0], notes=notes), problem, data
+        return Choice(next(iter(scans.heads)), notes=notes), problem, data
     choice = views.rivals(problem)
     scans.challenge(problem, choice)
     views.challenge(problem, choice, preset.early_exit)
     scans.favour(problem, choice)
     choice.rivals += _own_classifier(own_head, views.centred, problem)
     trainer = GradientTrainer(problem, data, store)
-    if epochs:
-        frozen, tuned = choice.chosen, trainer.finetune(model, epochs)
+    frozen = choice.chosen
+    if epochs and frozen in scans.heads:
+        head = replace(scans.heads[frozen], problem=trainer.problem)
+        (scan := head.model(is_whole=False)).value_range = data.value_range
+        backbone = tune_scan(scan, model.backbone, trainer.problem, store, epochs, data.seed)
+        tuned_scan = replace(scans.again(head, backbone), name=f"{frozen.name}, fine-tuned")
+        trainer.challenge(choice, [tuned_scan], "Fine-tuning")
+    elif epochs:
+        tuned = trainer.finetune(model, epochs)
         again = (views := Views(tuned, store)).rivals(trainer.problem)
         views.challenge(trainer.problem, again, preset.early_exit)
         newcomers = [replace(each, name=f"{each.name}, fine-tuned") for each in again.candidates]
         trainer.challenge(choice, newcomers, "Fine-tuning")
-        if choice.chosen is not frozen:
-            model = tuned
-            choice.notes.append("The rivals in this table use the frozen backbone.")
+        model = model if choice.chosen is frozen else tuned
+    if choice.chosen is not frozen:
+        choice.notes.append("The rivals in this table use the frozen backbone.")
     if unifier:
         unified = trainer.unify(model.replace(unifier=unifier), f"Zoom, {unifier} unifier")
         trainer.challenge(choice, [unified], f"The {unifier} unifier")
+    if choice.chosen.photos is trainer.problem.folds.scored:
+        problem = trainer.problem  # It has seen the other folds.
     by_passes = choice.chosen.by_passes
     if preset.early_exit and by_passes and not by_passes[-2]["stopped"]:
         choice.notes.append(
@@ -102,7 +112,8 @@ def _follow_paper(
     model = _on_views(arguments, data)
     data = with_copies_marked(data, Views(model.replace(unifier="mean"), store).centred)
     problem = Problem.of(data, model.normal)
-    return GradientTrainer(problem, data, store).follow_paper(model, epochs), problem, data
+    trainer = GradientTrainer(problem, data, store)
+    return trainer.follow_paper(model, epochs), trainer.problem, data
 
 
 def _on_views(arguments: dict[str, Any], data: Collection) -> ONN:

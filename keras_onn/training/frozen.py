@@ -1,7 +1,9 @@
 """Model selection on a frozen backbone: which candidates are tried, and which is kept."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from keras_onn.backbones import Backbone
 from keras_onn.backbones.cells import DEPTHS, cell_backbone
 from keras_onn.data.collection import Collection
 from keras_onn.estimators.fusion import ENOUGH_DEFECTS
@@ -90,7 +92,7 @@ class Scans:
         self._depths = list(DEPTHS) if may_choose else ["middle"]
         self._dearer: list[Size] = []
         self.levels: list[CellFeatures] = []
-        self.candidates: list[Candidate] = []
+        self.heads: dict[Candidate, ScanHead] = {}
         self.default: Candidate | None = None
         if network := cell_backbone(model.backbone, list(DEPTHS)):
             self._reader = CellReader(network, store.engine)
@@ -101,7 +103,7 @@ class Scans:
             self.levels = [self._level(frame) for frame in reversed(frames)]
 
     def fit(self, problem: Problem, others: Sequence[Candidate] = ()) -> list[str]:
-        """Fills `candidates`, and returns notes. Costly levels are read only if all do poorly."""
+        """Fills `heads`, and returns notes. Costly levels are read only if all do poorly."""
         levels, dearer, scored = self.levels, list(self._dearer), problem.folds.scored
         photos, keys = scanned_photos(problem), []
         while levels:
@@ -117,10 +119,10 @@ class Scans:
             jobs = [(each, depth) for each in boxed for depth in self._depths]
             for each, depth in progress(jobs, "Fitting the scans", len(jobs)):
                 head = ScanHead(problem, each.level, each, depth, self._backbone, self._sizes)
-                self.candidates.append(head.candidate())
+                self.heads[candidate := head.candidate()] = head
                 if (each.level.frame, depth) == (self._frame, "middle"):
-                    self.default = self.candidates[-1]
-            best = min(problem.loss(*each.judged()) for each in (*others, *self.candidates))
+                    self.default = candidate
+            best = min(problem.loss(*each.judged()) for each in (*others, *self.heads))
             is_poor = best > POOR * problem.loss(problem.blind_guess(len(scored)), scored)
             levels = [self._level(dearer.pop(0))] if dearer and is_poor else []
         self._store.keep_only("cells", keys)
@@ -134,7 +136,7 @@ class Scans:
     def challenge(self, problem: Problem, choice: Choice) -> None:
         """Adds the scans to `choice`, and chooses again."""
         choice.notes += self.fit(problem, choice.candidates)
-        choice.candidates += self.candidates
+        choice.candidates += self.heads
         choice.chosen = problem.choose(choice.candidates)
 
     def favour(self, problem: Problem, choice: Choice) -> None:
@@ -144,11 +146,21 @@ class Scans:
         """
         if problem.normal is None or self.default is None:
             return
-        holder, best = self.default, problem.choose(self.candidates)
+        holder, best = self.default, problem.choose(list(self.heads))
         if problem.defects >= ENOUGH_DEFECTS or problem.is_clearly_better(best, holder):
             holder = best
-        if choice.chosen in self.candidates or not problem.is_clearly_better(choice.chosen, holder):
+        if choice.chosen in self.heads or not problem.is_clearly_better(choice.chosen, holder):
             choice.chosen = holder
+
+    def again(self, head: ScanHead, backbone: Backbone) -> Candidate:
+        """`head`'s candidate on another backbone."""
+        network, problem = cell_backbone(backbone, list(DEPTHS)), head.problem
+        reader, photos = CellReader(network, self._store.engine), scanned_photos(problem)
+        level = CellFeatures(reader, head.features.frame, self._records, self._store)
+        boxed = BoxedCells(level, problem, photos)
+        self._store.fill(problem.some(photos), [level])
+        self._store.fill(boxed.records, [boxed])
+        return replace(head, features=level, boxed=boxed, backbone=backbone).candidate()
 
     def _level(self, frame: Size) -> CellFeatures:
         return CellFeatures(self._reader, frame, self._records, self._store)

@@ -49,6 +49,8 @@ class GradientTrainer:
     def challenge(self, choice: Choice, newcomers: Sequence[Candidate], what: str) -> None:
         """Lets `newcomers` compete with the chosen candidate, on the photos that all answered."""
         problem, holder = self.problem, choice.chosen
+        # They were trained on the other folds, so they cannot answer those afresh.
+        newcomers = [replace(each, cross_validate=None) for each in newcomers]
         choice.candidates += newcomers
         choice.chosen = problem.choose([holder, *newcomers])
         if choice.chosen is holder:

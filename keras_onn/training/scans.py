@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -121,7 +122,7 @@ class ScanHead:
             return photos, activate(level(photos, scores) * factor + shift, problem.multi_label)
 
         def assemble() -> ScanClassifier:
-            model = self._model(factor, shift)
+            model = self.model(factor, shift)
             model.mapper.growth.assign(growth * factor.mean())
             model.mapper.usual_cells.assign(usual)
             return model
@@ -167,7 +168,8 @@ class ScanHead:
                 scores[places] = bags.logits(head, places)
         return photos[is_scored], scores[is_scored]
 
-    def _model(self, factor: np.ndarray, shift: np.ndarray) -> ScanClassifier:
+    def model(self, factor: Any = 1.0, shift: Any = 0.0, is_whole: bool = True) -> ScanClassifier:
+        """With the head fitted on all photos, or else on those that are never held out."""
         problem, whitening = self.problem, self.features.whitenings[self._place]
         model = ScanClassifier(
             self.backbone,
@@ -178,10 +180,11 @@ class ScanHead:
             multi_label=problem.multi_label,
             has_verdict=True,
         )
-        head = Linear(np.zeros((whitening.whiten.kernel.shape[1], len(factor))), 0 * factor)
+        shape = whitening.whiten.kernel.shape[1], len(problem.class_names)
+        head = Linear(np.zeros(shape), np.zeros(shape[1]))
         if problem.defects:
-            bags = self._bags()
-            head = bags.fit(np.arange(len(bags.targets)))
+            is_fitted = is_whole | (problem.folds.fold[scanned_photos(problem)] < 0)
+            head = self._bags().fit(np.flatnonzero(is_fitted))
         head = head.scaled(factor, shift)
         model.scores.set_weights(whitening.whiten.then(head.kernel))
         model.sketch.set_weights(whitening.sketch)

@@ -1,5 +1,6 @@
 """What a descent keeps on disk, so that it survives a kill."""
 
+import hashlib
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,15 @@ class Checkpoint:
     last: Path
     best: Path
     cluster: Cluster
+
+    @classmethod
+    def of(cls, folder: Path, cluster: Cluster, inputs: object, start: keras.Model) -> "Checkpoint":
+        """Named after all that decides a descent, so that no other one resumes from it."""
+        key = hashlib.sha256(repr((keras.backend.backend(), inputs)).encode())
+        for weight in start.weights:
+            key.update(keras.ops.convert_to_numpy(weight).ravel())
+        last, best = (folder / f"checkpoint-{key.hexdigest()[n : n + 24]}.npz" for n in (0, 24))
+        return cls(last, best, cluster)
 
     def save(self, losses: Sequence[float], variables: Variables) -> None:
         _write(self.last, [losses, *variables])

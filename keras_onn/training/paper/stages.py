@@ -1,7 +1,6 @@
 """The ONN paper's four stages, sections 3.1 to 3.4."""
 
 import gc
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +19,6 @@ from keras_onn.data.views import cut_view
 from keras_onn.estimators.losses import balancing_weights, surprise
 from keras_onn.files import StrPath
 from keras_onn.geometry import WHOLE
-from keras_onn.inference.backend import BACKEND
 from keras_onn.inference.engine import KerasEngine
 from keras_onn.inference.metrics import encode, score
 from keras_onn.layers import LinearUnifier
@@ -184,15 +182,9 @@ class Stages:
     def _descend(self, task: Task, recipe: Recipe, inputs: object) -> list[float]:
         gc.collect()  # Keras models hold cycles, so earlier copies of the backbone linger.
         records = [(record.digest, record.labels, record.split) for record in self.data.records]
-        key = hashlib.sha256(
-            repr(
-                (BACKEND, task.name, recipe, inputs, records, self.data.value_range, self.seed)
-            ).encode()
-        )
-        for weight in task.model.weights:
-            key.update(ops.convert_to_numpy(weight).ravel())
-        last, best = (self.cache / f"checkpoint-{key.hexdigest()[n : n + 24]}.npz" for n in (0, 24))
-        return descend(task, recipe, Checkpoint(last, best, self.cluster), self.cluster, self.seed)
+        key = task.name, recipe, inputs, records, self.data.value_range, self.seed
+        checkpoint = Checkpoint.of(self.cache, self.cluster, key, task.model)
+        return descend(task, recipe, checkpoint, self.cluster, self.seed)
 
     def _classify(self, records: Sequence[Record], boxes: Boxes) -> Iterator[np.ndarray]:
         """For each record, the probabilities of each box under the backbone and `head`."""
