@@ -14,6 +14,7 @@ from keras_onn.models import ONN, BRPClassifier, ScanClassifier
 
 if TYPE_CHECKING:
     from keras_onn import data, training
+    from keras_onn.inference.embedding import embed
     from keras_onn.inference.evaluation import evaluate
     from keras_onn.inference.predictor import Prediction, Predictor
     from keras_onn.inference.search import Finding, search
@@ -34,6 +35,7 @@ __all__ = [
     "build_backbone",
     "data",
     "draw_findings",
+    "embed",
     "evaluate",
     "explain",
     "export",
@@ -49,6 +51,7 @@ _HOMES = {
     "Predictor": "inference.predictor",
     "Run": "runs",
     "draw_findings": "report.pictures",
+    "embed": "inference.embedding",
     "evaluate": "inference.evaluation",
     "explain": "report.pictures",
     "export": "serving",

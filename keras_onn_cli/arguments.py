@@ -79,6 +79,10 @@ def make_parser() -> argparse.ArgumentParser:
     explain.add_argument("image", metavar="IMAGE")
     explain.add_argument("--out", required=True, type=_picture, metavar="PNG")
 
+    embed = command("embed", "write one vector for each image")
+    embed.add_argument("paths", nargs="+", metavar="PATH", help="image files or folders")
+    embed.add_argument("--out", required=True, metavar="FILE.npz", help="gets paths and vectors")
+
     search = command("search", "box the evidence for each image's label")
     search.add_argument("paths", nargs="+", metavar="PATH", help="image files or folders")
     search.add_argument("--top", type=int, metavar="N", help="the most boxes (default: 5)")
@@ -102,9 +106,9 @@ def make_parser() -> argparse.ArgumentParser:
             metavar="RATE",
             help="the share of normal photos that may get another label, such as 0.05",
         )
-    for sub in (explain, search):
+    for sub in (explain, search, embed):
         sub.add_argument("--overwrite", action="store_true", help="replace a file that is not ours")
-    for sub in (train, evaluate, predict):
+    for sub in (train, evaluate, predict, embed):
         sub.add_argument("--engine", choices=("auto", "keras"), help="what runs the backbone")
     return parser
 

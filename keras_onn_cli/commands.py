@@ -95,6 +95,14 @@ def explain(run: str, image: str, out: str, overwrite: bool = False, **options: 
     print(f"Wrote {out}", file=sys.stderr)
 
 
+def embed(run: str, paths: list[str], out: str, overwrite: bool = False, **options: Any) -> int:
+    from keras_onn.inference.embedding import embeddings, save_vectors
+
+    saved, failed = save_vectors(embeddings(run, paths, **options), out, overwrite)
+    print(f"Wrote {out}: {saved:,} of {saved + failed:,} images", file=sys.stderr)
+    return int(failed > 0)
+
+
 def search(
     run: str,
     paths: list[str],

@@ -1,8 +1,10 @@
 import doctest
 import gzip
+import json
 import re
 import shutil
 import struct
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -11,7 +13,8 @@ import pytest
 
 import keras_onn
 from docs import make_api
-from tests.helpers import random_images
+from keras_onn.data import synthetic
+from tests.helpers import random_images, tiny_backbone
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -51,6 +54,22 @@ def test_the_manuals_code_runs_and_its_links_hold(page, workspace):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block, names)
+
+
+def test_the_notebook_runs_and_stores_no_output(tmp_path, monkeypatch):
+    # Fewer and smaller photos, and a tiny backbone, turn its minutes into seconds.
+    draw = partial(synthetic.draw_weaves, train=5, test=1, side=32)
+    monkeypatch.setattr(synthetic, "draw_weaves", draw)
+    train = partial(keras_onn.train, backbone=tiny_backbone(), levels=1, engine="keras")
+    monkeypatch.setitem(vars(keras_onn), "train", train)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for cell in json.loads((ROOT / "docs/tour.ipynb").read_bytes())["cells"]:
+        assert not cell.get("outputs")
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert Path("tour/heat_map.png").exists()
+    assert names["answer"]["label"].numpy()[0].decode() == names["result"].label
 
 
 def test_the_api_reference_is_current():

@@ -1,19 +1,22 @@
 """Answering for decoded photos: one class for each way in which a model looks at them."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 from keras import ops
 from PIL import Image
 
 from keras_onn.data.images import Source, decode_image, image_size, read_image, shrink_image
 from keras_onn.data.views import cut_view, fit_input
+from keras_onn.estimators.cell_head import TOP
 from keras_onn.geometry import Size
 from keras_onn.inference.backend import compiled, in_numpy
-from keras_onn.inference.engine import Engine, open_engine
+from keras_onn.inference.engine import Engine, lazy_engine, open_engine
 from keras_onn.inference.looking import Looking, Progress
+from keras_onn.layers.evidence_map import average_windows
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.layers.verdict import Judged, judged
 from keras_onn.models import ONN, ScanClassifier
@@ -71,6 +74,11 @@ def judge_whole(model: Classifier, images: Any) -> Judged:
     return judged(model.verdict, model(images), *evidence)
 
 
+def _mean_view(features: Any) -> Any:
+    """`(batch, views, width)` as `(batch, width)`, with the same say for every view."""
+    return ops.mean(normalize(ops.cast(features, "float32")), axis=1)
+
+
 def open_look(model: Classifier, engine: str) -> "Look":
     if isinstance(model, ScanClassifier):
         return ScanLook(model, engine)
@@ -111,6 +119,18 @@ class WholeLook(_SquashingLook):
         pixels = np.stack([self.pixels(image) for image in images])
         return list(zip(in_numpy(self.model.describe)(pixels)))
 
+    def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
+        """BRP's codes, or the mean of a stacked model's passes."""
+        return self._embed(np.stack([self.pixels(image) for image in images]).astype("float32"))
+
+    @functools.cached_property
+    def _embed(self) -> Callable[[np.ndarray], np.ndarray]:
+        model, spec = self.model, ((None, *self.shape), "float32")
+        if not isinstance(model, ONN):
+            return in_numpy(compiled(lambda x: model.encode(x), model, spec))
+        passes = keras.Model(model.input, model.unifier.input)
+        return in_numpy(compiled(lambda x: _mean_view(passes(x)), model, spec))
+
     def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
         raise ValueError("This needs a model that reads views or tiles: not BRP, nor stacked.")
 
@@ -136,6 +156,10 @@ class ViewLook(_SquashingLook):
         size, box = self.model.geometry.crop_size, self.model.boxes[self.model.verdict_view]
         vectors = self.engine([cut_view(image, size, box) for image in images])[0]
         return list(zip(in_numpy(normalize)(vectors)))
+
+    def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
+        """The mean of all the model's views. With early exit, no two would be comparable."""
+        return in_numpy(_mean_view)(self._look(images, self.model.passes).features)
 
     def evidence(self, image: Image.Image, passes: int | None = None) -> Evidence:
         model = self.model
@@ -181,7 +205,10 @@ class ScanLook:
 
     def __init__(self, model: ScanClassifier, engine: str = "auto") -> None:
         self.model = model
-        self.engine = open_engine(model.reader.network, engine)
+        network = model.reader.network
+        self.engine = open_engine(network, engine)
+        with_features = keras.Model(network.input, [network.output, model.scores.input])
+        self._with_features = lazy_engine(with_features, engine)
 
         def assess(cells: Any) -> tuple[Any, ...]:
             answers, evidence = model.assess(cells)
@@ -211,6 +238,20 @@ class ScanLook:
         """What the verdict sees of each image: its descriptor, and any patches as rows."""
         described = (self._describe(self._cells(image)) for image in images)
         return [(one[0], *(x.reshape(-1, x.shape[3]) for x in rest)) for one, *rest in described]
+
+    def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
+        """The backbone's mean over the cells that decide the likeliest class with evidence."""
+        reader, vectors = self.model.reader, []
+        smooth = in_numpy(functools.partial(average_windows, window=self.model.mapper.window))
+        for image in images:
+            bands = read_bands(image, self._with_features, reader.tiling, [reader.stride] * 2)
+            cells, features = map(np.concatenate, zip(*bands, strict=True))
+            probabilities, _, _, evidence = self._assess(cells[None])
+            label = np.where(self.model.has_evidence(), probabilities, -1).argmax()
+            strongest = np.argsort(-evidence[..., label], axis=None, kind="stable")[:TOP]
+            rows = smooth(features[None]).reshape(-1, features.shape[2])
+            vectors.append(rows[strongest].mean(axis=0))
+        return np.stack(vectors)
 
     def _cells(self, image: Image.Image) -> np.ndarray:
         reader = self.model.reader

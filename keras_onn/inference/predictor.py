@@ -1,10 +1,10 @@
 """Images in, labels out."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from PIL import Image
@@ -16,7 +16,7 @@ from keras_onn.inference.looks import Evidence, open_look
 from keras_onn.parallel import batched, ordered_map
 from keras_onn.runs import Classifier, Run, load_trained
 
-__all__ = ["Prediction", "Predictor"]
+__all__ = ["Embedding", "Prediction", "Predictor"]
 
 Passes = int | Literal["all"] | None
 
@@ -61,6 +61,14 @@ class Prediction:
         return {name: getattr(self, name) for name in ("path", *names)}
 
 
+class Embedding(NamedTuple):
+    """One image's vector, or the `error` that says why it has none. `path` may be empty."""
+
+    path: str
+    vector: np.ndarray | None = None
+    error: str | None = None
+
+
 class Predictor:
     """Classifies images, reading no more views of each than it needs.
 
@@ -102,9 +110,19 @@ class Predictor:
     ) -> Iterator[Prediction]:
         """Like `predict`, but lazy: memory stays flat however many paths come."""
         count = self.count(passes)
-        batches = batched(each_image(paths), self.look.batch_size)
-        for batch in ordered_map(lambda part: self._predict(part, count), batches, batch_pixels):
-            yield from batch
+        for path, answer, error in self._map(
+            lambda images: zip(*self.look(images, count), strict=True), paths
+        ):
+            yield Prediction(path, error=error) if error else self._describe(path, *answer)
+
+    def embed(self, images: Source | Iterable[Source]) -> Iterator[Embedding]:
+        """Like `keras_onn.embed`, but lazy: a named tuple `(path, vector, error)` an image."""
+
+        def unit_vectors(batch: list[Image.Image]) -> np.ndarray:
+            vectors = self.look.embed(batch)
+            return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+
+        return map(Embedding._make, self._map(unit_vectors, images))
 
     def evidence(self, image: Source, passes: Passes = None) -> np.ndarray:
         """The map behind an image's answer: `(rows, columns, classes)` logits, from the top left.
@@ -125,19 +143,25 @@ class Predictor:
             raise ValueError(f'`passes` must be a positive integer or "all". Received: {passes!r}')
         return passes
 
-    def _predict(self, sources: list[Source], passes: int | None) -> list[Prediction]:
-        paths = [source if isinstance(source, str) else "" for source in sources]
-        images: dict[int, Image.Image] = {}
-        results: dict[int, Prediction] = {}
-        for n, source in enumerate(sources):
-            try:
-                images[n] = self.look.read(source)
-            except UnreadableImage as error:
-                results[n] = Prediction(paths[n], error=error.reason)
-        if images:
-            for n, *answer in zip(images, *self.look(list(images.values()), passes), strict=True):
-                results[n] = self._describe(paths[n], *answer)
-        return [results[n] for n in range(len(sources))]
+    def _map(
+        self, work: Callable[[list[Image.Image]], Iterable[Any]], given: Source | Iterable[Source]
+    ) -> Iterator[tuple[str, Any, str | None]]:
+        """For each image: its path, and its row of a batch's `work` or why it is unreadable."""
+
+        def run(sources: list[Source]) -> list[tuple[str, Any, str | None]]:
+            paths = [source if isinstance(source, str) else "" for source in sources]
+            images, errors = {}, {}
+            for n, source in enumerate(sources):
+                try:
+                    images[n] = self.look.read(source)
+                except UnreadableImage as error:
+                    errors[n] = error.reason
+            rows = dict(zip(images, work(list(images.values())), strict=True)) if images else {}
+            return [(path, rows.get(n), errors.get(n)) for n, path in enumerate(paths)]
+
+        batches = batched(each_image(given), self.look.batch_size)
+        for batch in ordered_map(run, batches, batch_pixels):
+            yield from batch
 
     def _describe(
         self, path: str, probabilities: np.ndarray, passes: int, score: float, unfamiliar: bool
