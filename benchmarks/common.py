@@ -47,7 +47,10 @@ def splits(run: keras_onn.Run) -> list[list[Record]]:
 
 def problem_of(run: keras_onn.Run) -> tuple[Problem, Collection, Store]:
     """What the run's candidates were fitted and judged on."""
-    data = collect(run.settings["data"], run.cache / "images")
+    layout = {
+        k: v for k, v in run.settings.items() if k in ("images", "path_column", "label_column")
+    }
+    data = collect(run.settings["data"], run.cache / "images", **layout)
     return Problem.of(data), data, Store(run.cache)
 
 

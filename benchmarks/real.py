@@ -4,12 +4,11 @@ Signs and retina are found under `--large` or `--extra`, whichever holds their p
 run in `--out` is not trained again.
 """
 
-import csv
+import itertools
 import json
 import os
 import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,9 +18,13 @@ from scipy import stats
 
 import keras_onn
 from benchmarks.common import make_parser, publish, sample, seconds, timed_run
+from keras_onn.data.collection import collect
+from keras_onn.data.images import image_size
 from keras_onn.data.records import Record, held_out
+from keras_onn.inference.evaluation import hit_rate
 
 SETS = ("signs", "cracks", "pitting", "retina", "grocery")
+FOREIGN = 100  # Test photos of each other set.
 FLAGS = {"retina": ("--normal", "not_referable")}
 
 
@@ -36,21 +39,31 @@ def accuracy(recall: dict[str, float], records: Sequence[Record], is_balanced: b
     return f"{100 * value:.1f} ({100 * min(low, value):.0f}-{100 * max(high, value):.0f})"
 
 
-def hit_rate(predictor: keras_onn.Predictor, records: Sequence[Record], boxes: Path) -> str:
-    """How often the centre of the top box is on a thing. A photo without a finding is a miss."""
-    things = defaultdict(list)
-    for row in csv.DictReader(boxes.read_text().splitlines()):
-        corners = [int(row[key]) for key in ("x0", "y0", "x1", "y1")]
-        things[(boxes.parent / row["path"]).resolve()].append(np.reshape(corners, (2, 2)))
-    hits = []
-    for record, answer in zip(records, predictor.predict(r.path for r in records), strict=True):
-        findings = keras_onn.search(predictor, record.path, top=1)
-        if findings and answer.label == predictor.model.normal:
-            raise AssertionError(f"{record.path} passed, and yet has a finding.")
-        if true := things.get(Path(record.path).resolve()):
-            centres = [np.reshape(finding.box, (2, 2)).mean(axis=0) for finding in findings]
-            hits.append(any(((a <= c) & (c <= b)).all() for c in centres for a, b in true))
-    return f"{100 * np.mean(hits):.0f}"
+def blank_frames(size: tuple[int, int]) -> list[np.ndarray]:
+    """Dead cameras and covered lenses: flat, noisy or unevenly lit, from black to white."""
+    rng, slope = np.random.default_rng(0), np.linspace(0, 1, size[1])[:, None]
+    colours = 0, 8, 30, 128, 180, 255, (90, 20, 10)
+    frames = (
+        np.full((*size, 3), colour) + noise * rng.normal(size=(*size, 1)) + light * slope
+        for colour, noise, light in itertools.product(colours, (0, 2, 6), (0, 30))
+    )
+    return [frame.clip(0, 255).astype("uint8") for frame in frames]
+
+
+def unfamiliar(name: str, runs: dict[str, keras_onn.Run]) -> dict[str, Any]:
+    """The share in % of each kind of photo that one set's model finds unfamiliar."""
+    predictor, ours = keras_onn.Predictor(runs[name]), runs[name].metrics["models"][-1]
+    height, width = image_size(runs[name].records[0].path)
+    kinds: dict[str, list[Any]] = {
+        other: [record.path for record in sample(held_out(run.records), FOREIGN)]
+        for other, run in runs.items()
+        if other != name
+    }
+    kinds["Blank"] = blank_frames((min(height, 1400), min(width, 1400)))
+    row = {"Model": name} | dict.fromkeys(runs) | {name: 100 * ours["unfamiliar"]}
+    for kind, images in kinds.items():
+        row[kind] = 100 * np.mean([answer.unfamiliar for answer in predictor.predict(images)])
+    return row
 
 
 def fine_tuned(run: keras_onn.Run, python: str) -> dict[str, Any]:
@@ -74,7 +87,8 @@ def measure(name: str, data: Path, out: Path, timm_python: str | None) -> dict[s
     for title, model in (models | {"Ours": ours}).items():
         row[title] = accuracy(model["recall"], test, is_balanced=name != "grocery")
     if (boxes := data.with_name("boxes.csv")).exists():
-        row["Hit (%)"] = hit_rate(predictor, test, boxes)
+        boxed = collect(data, out, for_training=False, boxes=boxes).records
+        row["Hit (%)"] = 100 * hit_rate(predictor, boxed)["hits"]
     paths = [record.path for record in sample(test, 200)]
     predictor.predict(paths[:4])
     speed = len(paths) / seconds(lambda: predictor.predict(paths))
@@ -97,6 +111,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         data = args.data if name == "grocery" else manifests[0]
         rows.append(measure(name, data, args.out, args.timm_python))
     publish(rows, args.out / "real.md")
+    runs = {name: keras_onn.Run(args.out / name) for name in args.sets}
+    publish([unfamiliar(name, runs) for name in runs], args.out / "unfamiliar.md")
 
 
 if __name__ == "__main__":

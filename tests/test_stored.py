@@ -12,6 +12,12 @@ from PIL import Image
 import keras_onn
 from keras_onn.runs import FORMAT_VERSION
 
+RUNS = {
+    1: (["checked", "ribbed", "striped"], 15),
+    2: (["bars", "dots", "ok"], 27),
+    3: (["bars", "dots", "ok", "anomaly"], 27),
+}
+
 
 @pytest.mark.skipif(Version(keras.__version__) < Version("3.16"), reason="a newer Keras wrote them")
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -24,9 +30,7 @@ def test_stored_files_open(version, tmp_path):
             keras.saving.load_model(folder / name)(image)[0], expected, atol=1e-3
         )
     run = keras_onn.Run(folder / "run")
-    names, records = {1: (["checked", "ribbed", "striped"], 15), 2: (["bars", "dots", "ok"], 27)}[
-        version
-    ]
+    names, records = RUNS[version]
     predictor = keras_onn.Predictor(run)
     assert predictor.class_names == names
     assert len(run.records) == records and run.metrics["split"] == "test"

@@ -68,7 +68,7 @@ def tune_scan(
 
     def tiles(photo: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         pixels = np.asarray(look.read(unchanged_bytes(records[photo])))
-        return _tiles(pixels, places[photo], scan.reader.tiling.crop, classes, rng)
+        return cut_tiles(pixels, places[photo], scan.reader.tiling.crop, classes, rng)
 
     is_held = problem.folds.fold[photos] >= 0
     fitted, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
@@ -131,7 +131,7 @@ def _places(look: ScanLook, record: Record, problem: Problem) -> Places:
     )
 
 
-def _tiles(
+def cut_tiles(
     pixels: np.ndarray, places: Places, crop: Size, classes: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Shifted and lit anew. They are not flipped, since a class may differ by its direction."""

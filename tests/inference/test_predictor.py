@@ -1,3 +1,4 @@
+import io
 import itertools
 import os
 import shutil
@@ -6,7 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import keras_onn
 from keras_onn import ONN, Predictor, build_backbone
@@ -201,3 +202,34 @@ def test_few_large_photos_are_held_at_once(photos, monkeypatch):
         type(predictor.look), "__call__", lambda s, x, n: held.append(len(x)) or look(s, x, n)
     )
     assert len(predictor.predict(photos / "test", passes=1)) == 12 and max(held) == 1
+
+
+def test_frames_get_the_answer_of_their_file(run, flaws, photos):
+    path = photos / "test/ribbed/000.png"
+    upright, exif = Image.open(path).convert("L"), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    upright.transpose(Image.Transpose.ROTATE_90).save(turned := io.BytesIO(), "PNG", exif=exif)
+    pixels, opened = np.asarray(upright), Image.open(turned)
+    frames = [turned.getvalue(), opened, pixels, np.dstack([pixels] * 3), upright.convert("RGB")]
+    for predictor in map(Predictor, (run, flaws)):
+        answers = [*predictor.predict(frames), *predictor.predict(pixels)]
+        answers += predictor.predict(np.stack([frames[3]] * 2))
+        for answer in answers:
+            assert answer.probabilities == pytest.approx(answers[0].probabilities, abs=1e-5)
+        assert len(answers) == 8 and answers[0].path == ""
+        assert keras_onn.search(predictor, pixels) == keras_onn.search(predictor, frames[0])
+        assert "must be uint8" in predictor.predict(pixels / 255)[0].error
+    assert opened.getexif()[ExifTags.Base.Orientation] == 6 and opened.info
+
+
+def test_a_camera_may_reuse_its_buffer(run, photos):
+    paths = sorted(photos.glob("test/*/*"))
+
+    def camera():
+        buffer = np.empty((128, 128, 3), "uint8")
+        for path in paths:
+            buffer[:] = Image.open(path).convert("RGB")
+            yield buffer
+
+    labels = [answer.label for answer in Predictor(run).predict(camera())]
+    assert labels == [path.parent.name for path in paths]

@@ -1,4 +1,5 @@
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import keras_onn
 from keras_onn import Predictor, ScanClassifier
 from keras_onn.tiling import Tiling
 from keras_onn.training import scans
+from keras_onn.training.frozen import Scans
 from keras_onn.training.normal import find_normal
-from tests.helpers import draw_marks, train
+from keras_onn.training.scan_tuning import Places, cut_tiles
+from tests.helpers import at_full_size, draw_marks, train
 
 
 def test_marks_anywhere_need_the_scan(marks):
@@ -158,3 +161,25 @@ def test_real_cracks(real_data, tmp_path):
             x, y = np.reshape(finding.box, (2, 2)).mean(axis=0)
             hits |= {path} if x0 <= x <= x1 and y0 <= y <= y1 else set()
     assert len(hits) >= 0.8 * len({path for path, *_ in rows})
+
+
+def test_fine_tuning_a_scan_trains_its_backbone_and_meets_the_frozen_one(tmp_path):
+    draw_marks(tmp_path / "data", [["dots"], ["ok"]] * 20, shape=(64, 96))
+    spy = mock.patch.object(Scans, "again", autospec=True, side_effect=Scans.again)
+    with at_full_size(), spy as again:
+        run = train(tmp_path / "data", tmp_path / "run", finetune_epochs=1)
+    *frozen, tuned = run.metrics["candidates"]
+    assert tuned["name"].startswith("Scan") and tuned["name"].endswith("fine-tuned")
+    assert tuned["images"] == 8 and tuned["loss"] < frozen[0]["loss"]
+    _, head, backbone = again.call_args.args
+    assert not np.array_equal(backbone.get_weights()[0], head.backbone.get_weights()[0])
+
+
+def test_a_tile_has_a_label_only_if_it_holds_its_place():
+    pixels = np.zeros((200, 300, 3), "uint8")
+    pixels[50, 240] = 200
+    places = Places(np.array([[50.5 / 200, 240.5 / 300]]), np.array([1]), np.array([[0.9, 0.1]]))
+    for seed in range(50):
+        tiles, targets = cut_tiles(pixels, places, (64, 64), 2, np.random.default_rng(seed))
+        assert targets[:, 1].tolist() == tiles.any(axis=(1, 2, 3)).tolist()
+        assert targets[:2].tolist() == [[0, 1], [0, 0]]

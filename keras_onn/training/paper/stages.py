@@ -1,6 +1,7 @@
 """The ONN paper's four stages, sections 3.1 to 3.4."""
 
 import gc
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -75,6 +76,10 @@ class Stages:
         self.cache = Path(cache)
         if not isinstance(data, Collection):
             data = collect(data, self.cache / "images", seed=seed)
+            for note in filter(None, [*data.notes, data.strangers_note]):
+                logging.getLogger("keras_onn").warning("%s", note)
+        if len(data.class_names) == 1 and not data.multi_label:
+            raise ValueError(f"The stages need at least two classes, not only {data.class_names}.")
         if len(data.class_names) != model.num_classes or model.is_stacked:
             raise ValueError(
                 f"The stages need a model with the data's {len(data.class_names)} classes, and "
