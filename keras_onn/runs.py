@@ -204,8 +204,13 @@ def load_trained(
             "version 0.3 or later. Train again with --normal CLASS."
         )
     if model is source:  # The caller's model keeps its own threshold.
-        model = type(model).from_config(model.get_config())
-        model.set_weights(source.get_weights())
+        copy = type(model).from_config(model.get_config())
+        copy.set_weights(model.get_weights())
+        return _at_rate(copy, false_alarms)
+    return _at_rate(model, false_alarms)
+
+
+def _at_rate(model: Any, false_alarms: float) -> Classifier:
     if caveat := model.verdict.set_false_alarms(false_alarms):
         logging.getLogger("keras_onn").warning("%s", caveat)
     return model

@@ -251,7 +251,7 @@ def _our_pixel_limit() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = theirs
 
 
-def _orientation(image: ImageFile, file: IO[bytes]) -> int:
+def _orientation(image: Image.Image, file: IO[bytes]) -> int:
     """Reads EXIF alone, as the export does; `getexif` would also obey XMP and decode a PNG."""
     data = image.info.get("exif") or (image.format == "PNG" and _late_png_exif(file))
     if not data:

@@ -84,7 +84,7 @@ class CellProblem:
     def fit(self, photos: np.ndarray) -> Linear:
         """The head for the cells of `photos`."""
         found = np.arange(self.targets.shape[1]) != self.normal
-        none = Marks(*[np.zeros(0, int)] * 2, self.bags[:0])
+        none = Marks(np.zeros(0, int), np.zeros(0, int), self.bags[:0])
         marks = (self.marks or none).among(photos)
         typical, contrast, scatter = self._witnesses(photos, found, marks)
         precision = None if scatter is None else np.linalg.inv(scatter)

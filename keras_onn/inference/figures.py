@@ -25,13 +25,15 @@ def figures(outcomes: Outcomes) -> dict[str, Any]:
     result = outcomes.scores | {"intervals": intervals, "classes": _classes(outcomes)}
     result["calibration"] = _calibration(outcomes)
     if outcomes.matrix is None:
-        confusion = result["confusion"] = defaultdict(dict)
-        pairs = Counter(zip(outcomes.records, outcomes.predicted.tolist(), strict=True)).items()
-        for (record, place), images in pairs:
-            row, answer = confusion[record.labels[0]], outcomes.names[place]
-            row[answer] = row.get(answer, 0) + images
-        result["confusion"] = dict(sorted(confusion.items()))
+        result["confusion"] = _confusion(outcomes)
     return result | ({"curve": curve} if curve else {})
+
+
+def _confusion(outcomes: Outcomes) -> dict[str, dict[str, int]]:
+    rows: dict[str, Counter[str]] = defaultdict(Counter)
+    for record, place in zip(outcomes.records, outcomes.predicted, strict=True):
+        rows[record.labels[0]][outcomes.names[place]] += 1
+    return {label: dict(rows[label]) for label in sorted(rows)}
 
 
 def _intervals(outcomes: Outcomes) -> tuple[dict[str, list[float]], list[dict[str, float]]]:
@@ -75,22 +77,17 @@ def _intervals(outcomes: Outcomes) -> tuple[dict[str, list[float]], list[dict[st
 
 
 def _classes(outcomes: Outcomes) -> dict[str, dict[str, float]]:
-    if outcomes.matrix is None:
-        truth, answers = (
-            outcomes.labels,
-            np.where(outcomes.correct, outcomes.labels, outcomes.predicted),
-        )
-        places = np.union1d(truth, answers)
+    if outcomes.matrix is not None and outcomes.targets is not None:
+        truth, answers = outcomes.targets, outcomes.matrix >= 0.5
+        places = np.arange(len(outcomes.names))
     else:
-        truth, answers, places = (
-            outcomes.targets,
-            outcomes.matrix >= 0.5,
-            np.arange(len(outcomes.names)),
-        )
+        truth = outcomes.labels
+        answers = np.where(outcomes.correct, truth, outcomes.predicted)
+        places = np.union1d(truth, answers)
     table = precision_recall_fscore_support(truth, answers, labels=places, zero_division=0)
     return {
         outcomes.names[place]: {"precision": p, "recall": r, "f1": f, "support": int(size)}
-        for place, (p, r, f, size) in zip(places, np.transpose(table).tolist(), strict=True)
+        for place, (p, r, f, size) in zip(places.tolist(), np.transpose(table).tolist(), strict=True)
     }
 
 

@@ -153,7 +153,7 @@ class ViewLook(_SquashingLook):
 
     def describe(self, images: Sequence[Image.Image]) -> list[tuple[np.ndarray, ...]]:
         """What the verdict sees of each image."""
-        size, box = self.model.geometry.crop_size, self.model.boxes[self.model.verdict_view]
+        size, box = self.model.geometry.crop_size, self.model.boxes[self.model.verdict_view or 0]
         vectors = self.engine([cut_view(image, size, box) for image in images])[0]
         return list(zip(in_numpy(normalize)(vectors)))
 

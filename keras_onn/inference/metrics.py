@@ -92,13 +92,13 @@ class Outcomes:
             matrix, targets = self.matrix[some], self.targets[some]
             by_class = {
                 self.names[n]: float(average_precision_score(targets[:, n], matrix[:, n]))
-                for n in np.flatnonzero(targets.any(axis=0))
+                for n in np.flatnonzero(targets.any(axis=0)).tolist()
             }
             mean = float(np.mean(list(by_class.values()) or 0))
             scores = {"map": mean, "exact": float(correct.mean()), "average_precision": by_class}
         else:
             sizes, right = np.bincount(labels), np.bincount(labels, correct)
-            recall = {self.names[n]: float(right[n] / sizes[n]) for n in np.flatnonzero(sizes)}
+            recall = {self.names[n]: float(right[n] / size) for n, size in enumerate(sizes) if size}
             scores = {"top1": float(correct.mean()), "top5": float((self.ranks[some] < 5).mean())}
             if len(recall) > 1:
                 scores["balanced"] = float(np.mean(list(recall.values())))

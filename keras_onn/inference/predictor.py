@@ -169,9 +169,11 @@ class Predictor:
         by_name = dict(zip(self.class_names, probabilities.tolist(), strict=True))
         label = self.class_names[probabilities.argmax()]
         labels = [name for name in by_name if by_name[name] >= 0.5] if self.multi_label else None
-        best = (None, None) if labels == [] else (label, by_name[label])
+        best, chance = (None, None) if labels == [] else (label, by_name[label])
         level = None if self.model.normal is None else float(score)
-        return Prediction(path, *best, by_name, int(passes), labels, None, bool(unfamiliar), level)
+        return Prediction(
+            path, best, chance, by_name, int(passes), labels, None, bool(unfamiliar), level
+        )
 
 
 def each_image(images: Source | Iterable[Source]) -> Iterator[Source]:

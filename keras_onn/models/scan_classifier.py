@@ -138,7 +138,7 @@ class ScanClassifier(PixelClassifier, keras.Model):
     def assess(self, cells: Tensor) -> tuple[Judged, Tensor]:
         """The answers, and the evidence maps behind them, from the cells that `reader` gives."""
         answers, evidence, novelty = self._head(cells)
-        if novelty is not None:
+        if novelty is not None and self.verdict is not None:
             evidence = with_anomaly(evidence, as_cells(novelty, evidence), self.verdict.anomaly)
         return answers, evidence
 

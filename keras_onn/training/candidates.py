@@ -124,11 +124,14 @@ class Problem:
         even = np.full(len(self.class_names), 1 / len(self.class_names))
         return np.tile(self.targets.mean(axis=0) if self.multi_label else even, (count, 1))
 
-    def choose(self, candidates: Sequence[Candidate]) -> Candidate:
-        """The cheapest within a paired standard error of the best, on the photos that all share."""
+    def choose(self, candidates: Sequence[Candidate], holder: Candidate | None = None) -> Candidate:
+        """The cheapest within a paired standard error of the best, on the photos that all share.
+
+        Among those of equal cost, `holder` comes first.
+        """
         photos = functools.reduce(np.intersect1d, (candidate.photos for candidate in candidates))
         losses, weights = zip(*(self.losses(*c.judged(photos)) for c in candidates), strict=True)
-        costs = [math.ceil(candidate.passes.mean()) for candidate in candidates]
+        costs = [math.ceil(each.passes.mean()) - (each is holder) / 2 for each in candidates]
         return candidates[select(losses, costs, weights[0])]
 
     def is_clearly_better(self, challenger: Candidate, holder: Candidate) -> bool:

@@ -52,7 +52,8 @@ class GradientTrainer:
         # They were trained on the other folds, so they cannot answer those afresh.
         newcomers = [replace(each, cross_validate=None) for each in newcomers]
         choice.candidates += newcomers
-        choice.chosen = problem.choose([holder, *newcomers])
+        # A tie keeps the holder, whose calibration rests on all folds.
+        choice.chosen = problem.choose([holder, *newcomers], holder)
         if choice.chosen is holder:
             photos = problem.folds.scored
             theirs = min(problem.loss(*each.judged()) for each in newcomers)

@@ -113,7 +113,7 @@ def train(
     options |= {} if normal == "auto" else {"normal": normal}
     options |= {} if false_alarms is None else {"false_alarms": false_alarms}
     _check(preset, options)
-    layout = {
+    layout: dict[str, Any] = {
         "boxes": boxes,
         "images": images,
         "path_column": path_column,

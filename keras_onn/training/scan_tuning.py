@@ -6,7 +6,6 @@ place: the rest of the same photo counts against the class, and with it a shortc
 everywhere, such as general wear.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -92,7 +91,7 @@ def tune_scan(
             return surprise(activate(engine(list(crops))[0], True), targets, True).mean()
 
         weights = photo_weights(problem.targets[photos[held]], problem.multi_label)
-        return float(weights @ list(ordered_map(loss, held)))
+        return float(np.dot(weights, list(ordered_map(loss, held.tolist()))))
 
     name, recipe = "Fine-tuning the scan", replace(RECIPE, epochs=epochs, patience=epochs)
     task = Task(name, model, len(turns), TILES, lambda n, rng: tiles(turns[n], rng), validate, True)
@@ -120,7 +119,7 @@ def _places(look: ScanLook, record: Record, problem: Problem) -> Places:
         best = np.argwhere(is_peak)[np.argsort(-plane[is_peak], kind="stable")[:count]]
         return np.minimum((best + 0.5) / plane.shape * evidence.extent, 1)
 
-    own: list[tuple[Sequence[float], int]] = []
+    own: list[tuple[np.ndarray, int]] = []
     for label in labels:
         boxes = [box for box in record.boxes if box.label == names[label]]
         centres = [np.divide([b.y0 + b.y1, b.x0 + b.x1], image_size(data)) / 2 for b in boxes]

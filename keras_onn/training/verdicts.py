@@ -61,6 +61,7 @@ def fit_verdict(
 ) -> tuple[list[Answer], list[str]]:
     """Fits the verdict of `look`'s model. Returns its out-of-fold answers, and notes."""
     model, verdict, normal = look.model, look.model.verdict, problem.normal_place
+    assert verdict is not None
     survey = _survey(look, chosen, problem)
     is_held = np.isin(survey.photos, chosen.photos)
     held, folds = survey.photos[is_held], problem.folds.fold[survey.photos]
@@ -79,11 +80,10 @@ def fit_verdict(
     places, notes = np.searchsorted(chosen.photos, held), []
     learnt = chosen.probabilities[places].astype("float32")
     novelty, is_good = np.full(len(held), SILENT, "float32"), problem.is_normal[held]
-    if normal is not None and survey.patches and is_good.any():
+    layer = getattr(model, "novelty", None)
+    if normal is not None and layer is not None and is_good.any():
         is_sound = problem.is_normal[survey.photos]
-        novelty = _fit_novelty(model.novelty, survey, splits, is_sound, problem.defects > 0)[
-            is_held
-        ]
+        novelty = _fit_novelty(layer, survey, splits, is_sound, problem.defects > 0)[is_held]
         best = against_normal(learnt, normal).max(axis=1)
         fusion = Fusion.of(best[is_good], novelty[is_good], problem.defects, not is_good.all())
         verdict.fusion.assign(list(fusion))
@@ -154,7 +154,7 @@ def _fit_novelty(
     """Fits `layer` on the sound photos, and returns the held-out photos' novelty logits."""
 
     def exemplars(is_fitted: np.ndarray) -> np.ndarray:
-        photos, rng = np.flatnonzero(is_fitted & is_sound), np.random.default_rng(0)
+        photos, rng = np.flatnonzero(is_fitted & is_sound).tolist(), np.random.default_rng(0)
         each = -(-MOST_PATCHES // len(photos))
         rows = [rng.permutation(survey.patches[photo])[:each] for photo in photos]
         return k_centres(np.concatenate(rows, dtype="float32"))
@@ -162,7 +162,7 @@ def _fit_novelty(
     raw, is_held = np.zeros(len(is_sound)), np.any([scored for _, scored in splits], axis=0)
     for fitted, scored in progress(splits, "Fitting the novelty", len(splits)):
         known = exemplars(fitted)
-        for photo in np.flatnonzero(scored):
+        for photo in np.flatnonzero(scored).tolist():
             distances = log_nearest(survey.patches[photo].astype("float32"), known)
             raw[photo] = top_mean(np.append(distances, [distances.min()] * (TOP - 1)))
     counts, is_usual = np.array([len(each) for each in survey.patches]), is_held & is_sound
