@@ -148,7 +148,7 @@ def search(
             found = {"path": path} | asdict(finding) | {"unfamiliar": unfamiliar}
             print(json.dumps(found) if as_json else text + "\tunfamiliar" * unfamiliar)
         if not findings:
-            print(f"{prefix}Nothing found.", file=sys.stderr)
+            print(f"{prefix}Nothing found." + " It is unfamiliar." * unfamiliar, file=sys.stderr)
     if out:
         print(f"Wrote {out}", file=sys.stderr)
     return int(failed)

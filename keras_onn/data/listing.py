@@ -4,11 +4,21 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from keras_onn.data.records import Record
 
-__all__ = ["Listing", "class_name", "count", "one_spelling", "some", "sounds_normal", "split_named"]
+__all__ = [
+    "Listing",
+    "as_normal_or_anomalies",
+    "class_name",
+    "count",
+    "one_spelling",
+    "some",
+    "sounds_normal",
+    "split_named",
+]
 
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -37,6 +47,21 @@ def split_named(name: str) -> str | None:
 def sounds_normal(name: str) -> bool:
     """Whether a class has one of the usual names for "nothing found"."""
     return bool(_NORMAL_NAMES.fullmatch(re.sub(r"[\W_]", "", name.casefold())))
+
+
+def as_normal_or_anomalies(
+    records: list[Record], known: Sequence[str], normal: str, notes: list[str]
+) -> list[Record]:
+    """Reads an unknown class as `normal` if it has such a name. The others stay, as anomalies."""
+    unknown = {record.labels[0] for record in records}.difference(known)
+    if sound := set(filter(sounds_normal, unknown)):
+        notes.append(f"Read {some(sound)} as the normal class, {normal!r}.")
+    if unknown - sound:
+        notes.append(
+            "Classes that training never saw count as anomalies, for which any alarm is right: "
+            f"{some(unknown - sound)}."
+        )
+    return [replace(r, labels=(normal,)) if r.labels[0] in sound else r for r in records]
 
 
 def class_name(text: str) -> str:

@@ -26,7 +26,9 @@ MOST_FLOATS = 4_000_000  # Of the bags, in float32 at a time.
 
 
 def top_mean(scores: np.ndarray) -> np.ndarray:
-    """The mean of the `TOP` highest along the last axis."""
+    """The mean of the `TOP` highest along the last axis. If there are fewer, the lowest repeats."""
+    if (missing := TOP - scores.shape[-1]) > 0:
+        scores = np.concatenate([scores, *[scores.min(axis=-1, keepdims=True)] * missing], axis=-1)
     return np.partition(scores, -TOP, axis=-1)[..., -TOP:].mean(axis=-1)
 
 

@@ -8,6 +8,8 @@ from scipy import stats
 
 __all__ = ["UsualScores", "check_rate", "upper_bound"]
 
+FEW = 20
+
 
 def check_rate(rate: float) -> None:
     if not 0 < rate < 1:
@@ -20,10 +22,13 @@ def upper_bound(values: np.ndarray, rate: float) -> float:
     """What a new value exceeds about that often, if the upper half of `values` is normal.
 
     This is Student's prediction limit, so it is wide for few values, and reaches past all of them.
-    Its spread comes from quantiles, which a stray value does not move.
+    Given enough, its spread comes from quantiles, which a stray value does not move.
     """
     middle, high = np.quantile(values, [0.5, 0.9])
-    spread = (high - middle) / stats.norm.ppf(0.9) * np.sqrt(1 + 1 / len(values))
+    spread = (high - middle) / stats.norm.ppf(0.9)
+    if 1 < len(values) < FEW:
+        spread = max(spread, values.std(ddof=1))
+    spread *= np.sqrt(1 + 1 / len(values))
     return float(middle + spread * stats.t.isf(rate, max(len(values) - 1, 1)))
 
 

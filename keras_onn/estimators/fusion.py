@@ -57,22 +57,23 @@ class Fusion(NamedTuple):
     offset: Any = 0.0
 
     @classmethod
-    def of(
-        cls, learnt: np.ndarray, novelty: np.ndarray, defects: int, is_calibrated: bool = True
-    ) -> "Fusion":
+    def of(cls, learnt: np.ndarray, novelty: np.ndarray, defects: int, held_out: int) -> "Fusion":
         """From the logits of held-out normal photos.
+
+        Both logits are scaled to the same spread, and mixed by `share`. Steepness and line lie
+        between the default's and the head's own calibration, as far as that has earned `trust`.
 
         Args:
             learnt, novelty: Their logits.
             defects: How many photos of defects the head is fitted on.
-            is_calibrated: Whether held-out defects have placed the learnt logits' line.
+            held_out: How many held-out defects have calibrated it.
         """
         if not defects:
             return cls(0.0, SILENT, 0.0, 0.0, SILENT)
         share = PRIOR_DEFECTS / (PRIOR_DEFECTS + defects)
         # A line that costs more false alarms than the default rate takes more defects to believe.
         doubt = ENOUGH_DEFECTS if _line(learnt, DEFAULT_RATE) > 0 else PRIOR_DEFECTS
-        trust, spread = is_calibrated * defects / (defects + doubt), _spread(learnt)
+        trust, spread = held_out / (held_out + doubt), _spread(learnt)
         steepness = trust * spread + (1 - trust) * STEEPNESS
         # The line moves from the default rate's to the one that weighs all classes alike.
         factor = steepness / spread

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from PIL import Image
 from keras_onn.data.checking import check, unchanged_bytes
 from keras_onn.data.collection import collect
 from keras_onn.data.images import pixels_in
-from keras_onn.data.listing import count, some, sounds_normal
+from keras_onn.data.listing import as_normal_or_anomalies, count, some
 from keras_onn.data.noise import add_noise
 from keras_onn.data.records import Record, held_out
 from keras_onn.files import StrPath
@@ -80,7 +79,8 @@ def evaluate(
             records, skipped = _still_there(records, folder)
             scores = scored(Predictor(run, engine, false_alarms), records)
             skipped = [*stored["skipped"], *skipped]
-            return scores | {"split": stored["split"], "notes": stored["notes"], "skipped": skipped}
+            notes = [n for n in stored["notes"] if false_alarms is None or "false alarms" not in n]
+            return scores | {"split": stored["split"], "notes": notes, "skipped": skipped}
         if passes or noise or false_alarms is not None:
             raise ValueError(
                 f"{folder.folder} has no test split, and was fitted or tuned on all its images. "
@@ -135,12 +135,8 @@ def _fair(
     if not predictor.multi_label and any(len(record.labels) != 1 for record in records):
         raise ValueError("The data has several labels an image, but the model gives one.")
     unknown = {label for record in records for label in record.labels} - names
-    if normal is not None and (sound := set(filter(sounds_normal, unknown))):
-        notes.append(f"Read {some(sound)} as the normal class, {normal!r}.")
-        records = [replace(r, labels=(normal,)) if r.labels[0] in sound else r for r in records]
-        unknown -= sound
-    if unknown and normal is not None:
-        notes.append(f"Classes that training never saw count as anomalies: {some(unknown)}.")
+    if normal is not None:
+        records = as_normal_or_anomalies(records, predictor.class_names, normal, notes)
     elif unknown:
         known = [record for record in records if unknown.isdisjoint(record.labels)]
         left_out = count(len(records) - len(known), "image")

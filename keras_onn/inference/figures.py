@@ -16,6 +16,7 @@ __all__ = ["answer_rows", "contradictions", "doubtful", "figures"]
 
 SHARES = ("top1", "top5", "balanced", "map", "exact", "false_alarms", "caught", "auc", "ap")
 RATES = (0, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5)
+CURVE = {rate: f"caught at {rate}" for rate in RATES}
 BINS = 10
 
 
@@ -47,7 +48,7 @@ def _intervals(outcomes: Outcomes) -> tuple[dict[str, list[float]], list[dict[st
             good, bad = (outcomes.score[some[is_good[some] == kind]] for kind in (True, False))
             lines = np.sort(good)[::-1][(np.array(RATES) * len(good) + 1e-9).astype(int)]
             found |= {
-                str(rate): (bad > line).mean() for rate, line in zip(RATES, lines, strict=True)
+                key: (bad > line).mean() for key, line in zip(CURVE.values(), lines, strict=True)
             }
         return found
 
@@ -67,10 +68,14 @@ def _intervals(outcomes: Outcomes) -> tuple[dict[str, list[float]], list[dict[st
     blocks = 50 if outcomes.matrix is None else int(np.clip(1000 // len(outcomes.names), 5, 50))
     errors = jackknife_errors(numbers, groups, blocks)
     curve = [
-        dict(zip(("false_alarms", "caught", "low", "high"), row, strict=True))
-        for rate in RATES
-        if (key := str(rate)) in whole
-        for row in [(rate, float(whole[key]), *interval(key))]
+        {
+            "false_alarms": rate,
+            "caught": float(whole[key]),
+            "low": interval(key)[0],
+            "high": interval(key)[1],
+        }
+        for rate, key in CURVE.items()
+        if key in whole
     ]
     headline = [key for key in whole if key in SHARES or (key == "loss" and key in errors)]
     return {key: interval(key) for key in headline}, curve
@@ -84,10 +89,13 @@ def _classes(outcomes: Outcomes) -> dict[str, dict[str, float]]:
         truth = outcomes.labels
         answers = np.where(outcomes.correct, truth, outcomes.predicted)
         places = np.union1d(truth, answers)
-    table = precision_recall_fscore_support(truth, answers, labels=places, zero_division=0)
+    labels = [1] if truth.shape[1:] == (1,) else places  # It takes one column for two classes.
+    table = precision_recall_fscore_support(truth, answers, labels=labels, zero_division=0)
     return {
         outcomes.names[place]: {"precision": p, "recall": r, "f1": f, "support": int(size)}
-        for place, (p, r, f, size) in zip(places.tolist(), np.transpose(table).tolist(), strict=True)
+        for place, (p, r, f, size) in zip(
+            places.tolist(), np.transpose(table).tolist(), strict=True
+        )
     }
 
 

@@ -20,6 +20,7 @@ from keras_onn.layers.evidence_map import average_windows
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.layers.verdict import Judged, judged
 from keras_onn.models import ONN, ScanClassifier
+from keras_onn.models.classes import place_of_normal
 from keras_onn.models.view_evidence import cell_logits, paint
 from keras_onn.parallel import batched
 from keras_onn.runs import Classifier
@@ -71,7 +72,8 @@ def input_size(model: Classifier) -> Size:
 def judge_whole(model: Classifier, images: Any) -> Judged:
     """The answers of a model with a `fixed_input`."""
     evidence = () if model.verdict is None else (model.describe(images),)
-    return judged(model.verdict, model(images), *evidence)
+    normal = place_of_normal(model.normal, model.class_names, model.multi_label)
+    return judged(model.verdict, normal, model(images), *evidence)
 
 
 def _mean_view(features: Any) -> Any:

@@ -91,6 +91,11 @@ def find(
     else:
         answers = []
     if not answers:
+        best = int(probabilities.argmax())
+        if evidence.unfamiliar and model.normal is not None:  # Views give it no place.
+            return [
+                Finding(model.class_names[best], float(probabilities[best]), (0, 0, *size[::-1]))
+            ]
         return []
 
     backgrounds, findings = cells.mean(axis=(0, 1)), []

@@ -72,7 +72,9 @@ class Verdict(keras.layers.Layer):
         rows = ops.convert_to_numpy(self.usual)
         usual = UsualScores(*rows[rows[:, 1] >= 0].T.tolist())
         if not usual.scores:
-            raise ValueError("Setting the false alarms needs held-out photos of the normal class.")
+            raise ValueError(
+                "Setting the false alarms needs normal photos from two or more groups."
+            )
         self.threshold.assign(usual.threshold(rate))
         return usual.caveat(rate)
 
@@ -117,12 +119,16 @@ class Verdict(keras.layers.Layer):
         return super().get_config() | {"normal": self.normal, "anomaly": self.anomaly}
 
 
-def judged(verdict: Verdict | None, probabilities: Tensor, *evidence: Tensor) -> Judged:
-    """A model that `train` did not make has no verdict, and finds every photo familiar."""
+def judged(
+    verdict: Verdict | None, normal: int | None, probabilities: Tensor, *evidence: Tensor
+) -> Judged:
+    """Without a verdict, every photo is familiar, and its score is the head's own."""
     if verdict is not None:
         return Judged(*verdict(probabilities, *evidence))
-    nothing = ops.zeros_like(probabilities[:, 0])
-    return Judged(probabilities, nothing, nothing > 0)
+    score = nothing = ops.zeros_like(probabilities[:, 0])
+    if normal is not None:
+        score = ops.max(against_normal(probabilities, normal, ops), axis=1)
+    return Judged(probabilities, score, nothing > 0)
 
 
 def with_anomaly(logits: Tensor, anomaly: Tensor, place: int) -> Tensor:

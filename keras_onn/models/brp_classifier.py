@@ -111,11 +111,11 @@ class BRPClassifier(PixelClassifier, keras.Model):
             dtype="float32",
             name="readout",
         )
-        # A call builds the model, and `export` refuses one that was never called.
-        self(keras.Input(self.image_shape))
         self.verdict = Verdict(name="verdict") if has_verdict else None
         if self.verdict is not None:
             self.verdict.build((None, self.num_classes), (None, height * width * channels + 1))
+        # A call builds the model, and `export` refuses one that was never called.
+        self(keras.Input(self.image_shape))
         self._untrained = self._head_hash()
 
     def _head_weights(self) -> Sequence[keras.Variable]:

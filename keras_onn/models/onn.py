@@ -126,7 +126,7 @@ class ONN(PixelClassifier, keras.Model):
         descriptor = _describe(features, verdict_view)
         if unifier in ("dense", "fold"):
             features = _by_focal_point(features, geometry)
-        answers = judged(verdict, gaze(merger(head(features))), descriptor)
+        answers = judged(verdict, None, gaze(merger(head(features))), descriptor)
         super().__init__(inputs=images, outputs=answers.probabilities, name=name)
         if not trainable:
             self.trainable = False
@@ -207,7 +207,8 @@ class ONN(PixelClassifier, keras.Model):
 
     def judge(self, probabilities: Tensor, features: Tensor) -> Judged:
         """The answers that follow from the last `step`, and from the features that it had."""
-        return judged(self.verdict, probabilities, self.describe(features))
+        normal = place_of_normal(self.normal, self.class_names, self.multi_label)
+        return judged(self.verdict, normal, probabilities, self.describe(features))
 
     def describe(self, features: Tensor) -> Tensor:
         """What the verdict knows of each image, from its `(views, width)` features."""

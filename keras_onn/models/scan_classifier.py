@@ -186,7 +186,13 @@ class _Head:
         evidence = self.mapper(learnt if self.novelty else cells)
         probabilities = self.squash(self.pool(evidence))
         if self.novelty is None:
-            return judged(self.verdict, probabilities, descriptor), evidence, None
+            return (
+                judged(self.verdict, self.mapper.normal, probabilities, descriptor),
+                evidence,
+                None,
+            )
         novelty = self.novelty(projected)
-        answers = judged(self.verdict, probabilities, descriptor, self.pool(novelty)[:, 0])
+        answers = judged(
+            self.verdict, self.mapper.normal, probabilities, descriptor, self.pool(novelty)[:, 0]
+        )
         return answers, evidence, novelty

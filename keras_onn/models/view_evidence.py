@@ -3,6 +3,7 @@
 import numpy as np
 from keras import ops
 
+from keras_onn.estimators.fusion import SILENT
 from keras_onn.layers.resampling import Tensor
 from keras_onn.models.onn import ONN
 
@@ -32,7 +33,7 @@ def paint(model: ONN, cells: Tensor, seen: Tensor, has_evidence: np.ndarray) -> 
     """One photo's `cell_logits` as a `(rows, columns, classes)` map, where finer views count more.
 
     Logits are given against the class that means "nothing found", or else against their mean. A
-    place that no `seen` view covers gets the lowest of its class. The anomaly class gets 0.
+    place that no `seen` view covers gets the lowest of its class. Anomalies have no place.
     """
     spare, has_evidence = len(has_evidence) - cells.shape[-1], has_evidence[: cells.shape[-1]]
     if not model.multi_label:
@@ -50,7 +51,9 @@ def paint(model: ONN, cells: Tensor, seen: Tensor, has_evidence: np.ndarray) -> 
     total = spread(ops.ones_like(cells[..., :1]))
     logits = spread(cells) / ops.maximum(total, 1e-9) * model.gaze.scales[-1]
     logits = ops.where(total > 0, logits, ops.min(logits, axis=(0, 1)))
-    return ops.pad(logits, [(0, 0), (0, 0), (0, spare)]) if spare else logits
+    return (
+        ops.pad(logits, [(0, 0), (0, 0), (0, spare)], constant_values=SILENT) if spare else logits
+    )
 
 
 def _spread(model: ONN, starts: np.ndarray, stops: np.ndarray, axis: int) -> Tensor:

@@ -34,6 +34,8 @@ class Candidate:
         by_passes: What each count of passes buys, if it can stop early.
         cross_validate: If that is cheap: for other folds, the photos that it answers out of fold,
             and its answers.
+        in_full: If its answers come from less than prediction reads: for folds and some photos that
+            they hold out, the answers from all of it.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Candidate:
     from_all_views: np.ndarray | None = None
     by_passes: Sequence[dict[str, float]] = ()
     cross_validate: Callable[[Folds], tuple[np.ndarray, np.ndarray]] | None = None
+    in_full: Callable[[Folds, np.ndarray], np.ndarray] | None = None
 
     def judged(self, photos: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The answers that it is judged by, for all of its photos or some, and those photos."""

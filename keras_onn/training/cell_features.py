@@ -19,9 +19,9 @@ from keras_onn.data.checking import unchanged_bytes
 from keras_onn.data.images import decode_image, image_size, shrink_image
 from keras_onn.data.records import Record
 from keras_onn.data.views import cut_view
-from keras_onn.estimators.cell_head import TOP
+from keras_onn.estimators.cell_head import TOP, top_mean
 from keras_onn.estimators.linear import Linear, Moments
-from keras_onn.estimators.whitening import Rarest, Whitening
+from keras_onn.estimators.whitening import Rarest, Whitening, damping
 from keras_onn.geometry import Size
 from keras_onn.inference.backend import in_numpy
 from keras_onn.inference.engine import lazy_engine
@@ -112,6 +112,17 @@ class CellFeatures:
         """`(records, cells, width)`: the bags of `estimators.cell_head`."""
         key, length = list(self.windows.items())[depth]
         return self.store.read(records, [key], length).reshape(-1, *self._shapes[depth])
+
+    def logits(self, record: Record, depth: int, head: Linear) -> np.ndarray:
+        """What a head on bags gives for all of a photo's cells."""
+        size, whitening = image_size(data := unchanged_bytes(record)), self.whitenings[depth]
+        image = decode_image(data, self.least_size(size), self.store.value_range)
+        linear, scores = whitening.whiten.then(head.kernel), []
+        for place, band in self.reader.cells(shrink_image(image, level_size(*size, self.frame))):
+            if place == depth:
+                rows = band.reshape(-1, band.shape[2])
+                scores.append(linear(rows) * damping(whitening.rarity(rows))[:, None])
+        return top_mean(np.concatenate(scores).T) + head.bias
 
     def _whitenings(self, sample: Sequence[Record]) -> bytes:
         def some_cells(record: Record) -> list[tuple[int, np.ndarray]]:

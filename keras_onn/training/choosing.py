@@ -50,11 +50,11 @@ def choose_model(
         raise ValueError("Learning from good parts alone needs a backbone with a feature map.")
 
     # One decoding serves all that is sure to be needed. Of many photos, scans take only some.
-    readers: list[Reader] = [
-        views.centred,
-        *scans.levels * (defects and len(fitted) <= MOST_PHOTOS),
-    ]
-    readers += [views.everywhere] * (not is_settled and not views.are_costly(len(fitted)))
+    readers: list[Reader] = [views.centred]
+    if defects and len(fitted) <= MOST_PHOTOS:
+        readers += scans.levels
+    if not is_settled and not views.are_costly(len(fitted)):
+        readers.append(views.everywhere)
     store.fill(fitted, readers)
     data = with_copies_marked(data, views.centred)
     problem = Problem.of(data, normal)
@@ -76,8 +76,7 @@ def choose_model(
     frozen = choice.chosen
     if epochs and frozen in scans.heads:
         head = replace(scans.heads[frozen], problem=trainer.problem)
-        (scan := head.model(is_whole=False)).value_range = data.value_range
-        backbone = tune_scan(scan, model.backbone, trainer.problem, store, epochs, data.seed)
+        backbone = tune_scan(head, store, epochs, data.seed)
         tuned_scan = replace(scans.again(head, backbone), name=f"{frozen.name}, fine-tuned")
         trainer.challenge(choice, [tuned_scan], "Fine-tuning")
     elif epochs:
@@ -91,8 +90,13 @@ def choose_model(
         choice.notes.append("The rivals in this table use the frozen backbone.")
     if unifier:
         unified = trainer.unify(model.replace(unifier=unifier), f"Zoom, {unifier} unifier")
-        trainer.challenge(choice, [unified], f"The {unifier} unifier")
-    if choice.chosen.photos is trainer.problem.folds.scored:
+        trainer.challenge(
+            choice,
+            [unified],
+            f"The {unifier} unifier",
+            normal is not None and frozen in scans.heads,
+        )
+    if choice.chosen is not frozen:
         problem = trainer.problem  # It has seen the other folds.
     by_passes = choice.chosen.by_passes
     if preset.early_exit and by_passes and not by_passes[-2]["stopped"]:

@@ -118,7 +118,9 @@ class Scans:
             ]
             jobs = [(each, depth) for each in boxed for depth in self._depths]
             for each, depth in progress(jobs, "Fitting the scans", len(jobs)):
-                head = ScanHead(problem, each.level, each, depth, self._backbone, self._sizes)
+                head = ScanHead(
+                    problem, each.level, photos, each, depth, self._backbone, self._sizes
+                )
                 self.heads[candidate := head.candidate()] = head
                 if (each.level.frame, depth) == (self._frame, "middle"):
                     self.default = candidate
@@ -147,7 +149,8 @@ class Scans:
         if problem.normal is None or self.default is None:
             return
         holder, best = self.default, problem.choose(list(self.heads))
-        if problem.defects >= ENOUGH_DEFECTS or problem.is_clearly_better(best, holder):
+        is_enough = (~problem.is_normal[problem.folds.scored]).sum() >= ENOUGH_DEFECTS
+        if is_enough or problem.is_clearly_better(best, holder):
             holder = best
         if choice.chosen in self.heads or not problem.is_clearly_better(choice.chosen, holder):
             choice.chosen = holder
@@ -155,7 +158,7 @@ class Scans:
     def again(self, head: ScanHead, backbone: Backbone) -> Candidate:
         """`head`'s candidate on another backbone."""
         network, problem = cell_backbone(backbone, list(DEPTHS)), head.problem
-        reader, photos = CellReader(network, self._store.engine), scanned_photos(problem)
+        reader, photos = CellReader(network, self._store.engine), head.photos
         level = CellFeatures(reader, head.features.frame, self._records, self._store)
         boxed = BoxedCells(level, problem, photos)
         self._store.fill(problem.some(photos), [level])

@@ -46,14 +46,21 @@ class GradientTrainer:
         self.data = replace(data, records=[replace(record, split=name) for record, name in splits])
         self.store = store
 
-    def challenge(self, choice: Choice, newcomers: Sequence[Candidate], what: str) -> None:
-        """Lets `newcomers` compete with the chosen candidate, on the photos that all answered."""
+    def challenge(
+        self, choice: Choice, newcomers: Sequence[Candidate], what: str, is_favoured: bool = False
+    ) -> None:
+        """Lets `newcomers` compete with the chosen candidate, on the photos that all answered.
+
+        If that one `is_favoured`, only a clear gain unseats it.
+        """
         problem, holder = self.problem, choice.chosen
         # They were trained on the other folds, so they cannot answer those afresh.
         newcomers = [replace(each, cross_validate=None) for each in newcomers]
         choice.candidates += newcomers
         # A tie keeps the holder, whose calibration rests on all folds.
         choice.chosen = problem.choose([holder, *newcomers], holder)
+        if is_favoured and not problem.is_clearly_better(choice.chosen, holder):
+            choice.chosen = holder
         if choice.chosen is holder:
             photos = problem.folds.scored
             theirs = min(problem.loss(*each.judged()) for each in newcomers)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from keras_onn.data.collection import Collection
-from keras_onn.data.listing import class_name, count, some, sounds_normal
+from keras_onn.data.listing import as_normal_or_anomalies, class_name, some, sounds_normal
 from keras_onn.models.classes import ANOMALY
 
 __all__ = ["find_normal", "with_strangers"]
@@ -55,28 +55,32 @@ def _check(normal: str) -> None:
 
 def with_strangers(data: Collection, normal: str | None) -> Collection:
     """With a normal class, test images of classes that training lacks are anomalies to catch."""
-    records, strangers = data.records, data.strangers
-    if len(data.class_names) == 1 and normal is not None:
-        data = replace(data, class_names=[normal, ANOMALY])
-        is_tested = any(record.split == "test" for record in (*records, *strangers))
-        if strangers and not is_tested:  # Nothing is chosen on the val split, so it is a fair test.
-            data.notes.append(
-                "With no defect to learn from, the val split serves as the test split."
-            )
-            moved = [replace(r, split="test") if r.split == "val" else r for r in records]
-            strangers = [replace(record, split="test") for record in strangers]
-            data = (
-                replace(data, has_own_validation=False).with_records(moved)
-                if data.has_own_validation
-                else data
-            )
-    tested = [record for record in strangers if record.split == "test" and normal is not None]
-    if tested:
-        kinds = some({record.labels[0] for record in tested})
-        data.notes.append(
-            f"{count(len(tested), 'test image')} of classes that training never sees count as "
-            f"anomalies, for which any alarm is right: {kinds}."
-        )
-    data = replace(data, strangers=[r for r in strangers if r.split != "test" or normal is None])
+    if normal is None:
+        data.notes.extend(filter(None, [data.strangers_note]))
+        return data
+    if len(data.class_names) == 1:
+        data = _good_parts_alone(data, normal)
+    tested = [record for record in data.strangers if record.split == "test"]
+    tested = as_normal_or_anomalies(tested, data.class_names, normal, data.notes)
+    data = replace(data, strangers=[record for record in data.strangers if record.split != "test"])
     data.notes.extend(filter(None, [data.strangers_note]))
     return replace(data, records=data.records + tested, strangers=[])
+
+
+def _good_parts_alone(data: Collection, normal: str) -> Collection:
+    if any(record.boxes for record in data.split("train")):
+        raise ValueError(
+            f"The training images are all of {normal!r}, and have boxes round it. Add images "
+            "without it, from which the model can tell it apart."
+        )
+    data = replace(data, class_names=[normal, ANOMALY])
+    splits = {record.split for record in (*data.records, *data.strangers)}
+    if not data.strangers or "test" in splits:
+        return data
+    # Nothing is chosen on the val split, so it is a fair test.
+    data.notes.append("With no defect to learn from, the val split serves as the test split.")
+    data = replace(data, strangers=[replace(record, split="test") for record in data.strangers])
+    if not data.has_own_validation:
+        return data
+    moved = [replace(r, split="test") if r.split == "val" else r for r in data.records]
+    return replace(data, has_own_validation=False).with_records(moved)

@@ -25,13 +25,12 @@ from keras_onn.geometry import Size
 from keras_onn.inference.engine import KerasEngine
 from keras_onn.inference.looks import ScanLook
 from keras_onn.layers import TopCells
-from keras_onn.models import ScanClassifier
 from keras_onn.parallel import ordered_map, progress
 from keras_onn.tiling import cut_tile
 from keras_onn.training.candidates import Problem
 from keras_onn.training.paper.checkpoint import Checkpoint
 from keras_onn.training.paper.loop import Recipe, Task, descend
-from keras_onn.training.scans import scanned_photos
+from keras_onn.training.scans import ScanHead
 from keras_onn.training.store import Store
 
 __all__ = ["tune_scan"]
@@ -56,11 +55,16 @@ class Places(NamedTuple):
     rivals: np.ndarray
 
 
-def tune_scan(
-    scan: ScanClassifier, backbone: Backbone, problem: Problem, store: Store, epochs: int, seed: int
-) -> Backbone:
-    """A tuned copy of `backbone`. `scan`'s head must not have seen `problem`'s held-out photos."""
-    look, photos = ScanLook(scan, store.engine), scanned_photos(problem)
+def tune_scan(head: ScanHead, store: Store, epochs: int, seed: int) -> Backbone:
+    """A copy of `head`'s backbone, tuned on the photos that its one fold does not hold out."""
+    problem, photos, backbone, scan = (
+        head.problem,
+        head.photos,
+        head.backbone,
+        head.model(is_whole=False),
+    )
+    scan.value_range = store.value_range
+    look = ScanLook(scan, store.engine)
     records, classes = problem.some(photos), len(problem.class_names)
     found = ordered_map(lambda r: _places(look, r, problem), records, lambda r: pixels_in(r.path))
     places = list(progress(found, "Finding the evidence", len(records)))

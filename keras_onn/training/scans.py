@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from keras_onn.backbones import Backbone
 from keras_onn.backbones.cells import DEPTHS
+from keras_onn.data.images import pixels_in
 from keras_onn.estimators.cell_head import CellProblem
 from keras_onn.estimators.folds import Folds, rarest_first
 from keras_onn.estimators.fusion import GUMBEL, SILENT
@@ -19,6 +21,7 @@ from keras_onn.estimators.linear import Linear
 from keras_onn.estimators.losses import activate
 from keras_onn.geometry import Size
 from keras_onn.models import ScanClassifier
+from keras_onn.parallel import ordered_map, progress
 from keras_onn.tiling import Tiling, level_size
 from keras_onn.training.boxed_cells import BoxedCells
 from keras_onn.training.candidates import Candidate, Problem
@@ -88,12 +91,14 @@ class ScanHead:
     """The cell head at one level and depth.
 
     Attributes:
+        photos: Those whose cells are stored.
         boxed: The cells of the user's boxes at that level.
         sizes: Each photo's size, by its digest.
     """
 
     problem: Problem
     features: CellFeatures
+    photos: np.ndarray
     boxed: BoxedCells
     depth: str
     backbone: Backbone
@@ -135,6 +140,7 @@ class ScanHead:
             np.array([tiling.count(*level) for level in self._levels(scored)]),
             assemble,
             cross_validate=lambda folds: answers(*self._out_of_fold(folds)),
+            in_full=lambda folds, photos: answers(photos, self._on_all_cells(folds, photos))[1],
         )
 
     @property
@@ -153,20 +159,36 @@ class ScanHead:
         return (-(-self._levels(photos) // self.features.reader.strides[self._place])).prod(axis=1)
 
     def _bags(self) -> CellProblem:
-        problem, photos = self.problem, scanned_photos(self.problem)
+        problem, photos = self.problem, self.photos
         bags = self.features.load(problem.some(photos), self._place)
         labels = problem.targets[photos], problem.normal_place, problem.multi_label
         return CellProblem(bags, *labels, self.boxed.load(self._place, photos))
 
     def _out_of_fold(self, folds: Folds) -> tuple[np.ndarray, np.ndarray]:
         """The scanned photos that `folds` holds out, and their scores."""
-        bags, photos = self._bags(), scanned_photos(self.problem)
+        bags, photos = self._bags(), self.photos
         scores, is_scored = np.empty(bags.targets.shape), np.isin(photos, folds.scored)
         for fitted, held in folds:
             if len(places := np.flatnonzero(np.isin(photos, folds.scored[held]))):
                 head = bags.fit(np.flatnonzero(np.isin(photos, fitted)))
                 scores[places] = bags.logits(head, places)
         return photos[is_scored], scores[is_scored]
+
+    def _on_all_cells(self, folds: Folds, photos: np.ndarray) -> np.ndarray:
+        """Out-of-fold scores as prediction gives them.
+
+        A sound photo's strongest cells need not be rare, so its bag would set a low threshold.
+        """
+        bags, numbers = self._bags(), folds.fold[photos].tolist()
+        heads = {n: bags.fit(np.flatnonzero(folds.fold[self.photos] != n)) for n in set(numbers)}
+        jobs = zip(self.problem.some(photos), (heads[number] for number in numbers), strict=True)
+        rows = ordered_map(
+            lambda job: self.features.logits(job[0], self._place, job[1]),
+            jobs,
+            lambda job: pixels_in(job[0].path),
+        )
+        with threadpool_limits(1):
+            return np.array(list(progress(rows, "Scoring the normal photos", len(photos))))
 
     def model(self, factor: Any = 1.0, shift: Any = 0.0, is_whole: bool = True) -> ScanClassifier:
         """With the head fitted on all photos, or else on those that are never held out."""
@@ -183,7 +205,7 @@ class ScanHead:
         shape = whitening.whiten.kernel.shape[1], len(problem.class_names)
         head = Linear(np.zeros(shape), np.zeros(shape[1]))
         if problem.defects:
-            is_fitted = is_whole | (problem.folds.fold[scanned_photos(problem)] < 0)
+            is_fitted = is_whole | (problem.folds.fold[self.photos] < 0)
             head = self._bags().fit(np.flatnonzero(is_fitted))
         head = head.scaled(factor, shift)
         model.scores.set_weights(whitening.whiten.then(head.kernel))

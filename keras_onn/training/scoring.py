@@ -55,7 +55,7 @@ def score_choice(
     model = with_verdict(chosen.assemble())
     model.value_range = data.value_range
     predictor = Predictor(model, store.engine)
-    answers, notes = fit_verdict(predictor.look, chosen, problem, false_alarms)
+    answers, notes = fit_verdict(predictor.look, chosen, problem, false_alarms, data.seed)
     held = score(answers, model.class_names, data.multi_label, problem.normal)
     records = test or held.records
 
@@ -65,7 +65,8 @@ def score_choice(
         if test:
             return _from_the_store(row.assemble(), test, store, problem.normal)
         places = {id(record): n for n, record in enumerate(problem.some(row.photos))}
-        own = ((r, row.probabilities[n], row.passes[n]) for r in records for n in [places[id(r)]])
+        same = [places[id(record)] for record in records]
+        own = zip(records, row.probabilities[same], row.passes[same], strict=True)
         return score(own, data.class_names, data.multi_label, problem.normal)
 
     outcomes = [outcomes_of(row) for row in rows]
@@ -110,9 +111,15 @@ def score_choice(
         "contradictions": contradictions(data.records),
         "skipped": data.skipped,
     }
-    splits = {record.path: record.split for record in data.as_given(not data.has_own_validation)}
-    table = answer_rows(out_of_fold) + (answer_rows(ours) if test else [])
-    table = [row | {"split": splits[row["path"]]} for row in table]
+    # Only the held-out photos have been through the verdict. The others have the head's answer.
+    bare = [
+        row | dict.fromkeys(row.keys() & {"score", "unfamiliar"})
+        for row in answer_rows(out_of_fold)
+    ]
+    table = list({row["path"]: row for row in (*bare, *answer_rows(held))}.values())
+    if not data.has_own_validation and choice.candidates:
+        table = [row | {"split": "train"} for row in table]
+    table += answer_rows(ours) if test else []
     return Scored(predictor, metrics, ours, out_of_fold, table)
 
 

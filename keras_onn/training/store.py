@@ -66,6 +66,8 @@ class Store:
 
     def fill(self, records: Sequence[Record], readers: Sequence[Reader]) -> int:
         """Computes the missing windows, from one decoding of a photo, and returns their number."""
+        if not records:
+            return 0
         lengths = {key: length for reader in readers for key, length in reader.windows.items()}
         keys, ends = np.array(list(lengths)), np.cumsum(list(lengths.values()))
         distinct = list({record.digest: record for record in records}.values())

@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 from keras_onn.data.checking import unchanged_bytes
 from keras_onn.data.images import Source, image_size, pixels_in
 from keras_onn.data.splitting import bundle_numbers
-from keras_onn.estimators.cell_head import TOP, top_mean
+from keras_onn.estimators.cell_head import top_mean
 from keras_onn.estimators.conformal import UsualScores
-from keras_onn.estimators.folds import rarest_first
+from keras_onn.estimators.folds import Folds, rarest_first
 from keras_onn.estimators.fusion import (
     DEFAULT_RATE,
     GUMBEL,
@@ -26,6 +26,7 @@ from keras_onn.inference.backend import in_numpy
 from keras_onn.inference.looks import Look
 from keras_onn.inference.metrics import Answer
 from keras_onn.layers.novelty import Novelty
+from keras_onn.layers.verdict import Verdict
 from keras_onn.models import ONN
 from keras_onn.parallel import batched, ordered_map, progress
 from keras_onn.runs import Classifier
@@ -36,6 +37,10 @@ __all__ = ["fit_verdict", "with_verdict"]
 # Of the held-out photos, and of the others: as many as take this many passes, within these bounds.
 PASSES, FEWEST_PHOTOS, MOST_PHOTOS = 40_000, 300, 2000
 MOST_PATCHES = 60_000  # From which the exemplars are picked.
+ENOUGH_NORMAL = 99  # To promise 1% false alarms.
+
+# For each fold: which of a survey's photos are fitted on, and which are held out.
+Splits = Sequence[tuple[np.ndarray, np.ndarray]]
 
 
 class Survey(NamedTuple):
@@ -57,67 +62,85 @@ def with_verdict(model: Classifier) -> Classifier:
 
 
 def fit_verdict(
-    look: Look, chosen: Candidate, problem: Problem, false_alarms: float | None
+    look: Look, chosen: Candidate, problem: Problem, false_alarms: float | None, seed: int
 ) -> tuple[list[Answer], list[str]]:
-    """Fits the verdict of `look`'s model. Returns its out-of-fold answers, and notes."""
-    model, verdict, normal = look.model, look.model.verdict, problem.normal_place
+    """Fits the verdict of `look`'s model. Returns its answers for held-out photos, and notes."""
+    verdict, layer = look.model.verdict, getattr(look.model, "novelty", None)
     assert verdict is not None
-    survey = _survey(look, chosen, problem)
-    is_held = np.isin(survey.photos, chosen.photos)
-    held, folds = survey.photos[is_held], problem.folds.fold[survey.photos]
-    splits = [(folds != fold, is_held & (folds == fold)) for fold in np.unique(folds[is_held])]
+    folds, answered, probabilities = _basis(chosen, problem, seed)
+    probabilities = probabilities.astype("float32")
+    survey = _survey(look, chosen, answered, problem)
+    is_held, fold = np.isin(survey.photos, answered), folds.fold[survey.photos]
+    splits = [(fold != number, is_held & (fold == number)) for number in np.unique(fold[is_held])]
+    unfamiliar, notes = _fit_familiarity(verdict, survey, splits), []
 
-    distances = np.zeros(len(folds))
-    for fitted, scored in splits:
-        gaussian = Gaussian.of(survey.descriptors[fitted])
-        distances[scored] = gaussian.distance(survey.descriptors[scored])
-    gaussian = Gaussian.of(survey.descriptors)
-    limit = unfamiliar_limit(distances[is_held], gaussian.distance(survey.blanks))
-    for weight, value in ((verdict.mean, gaussian.mean), (verdict.kernel, gaussian.kernel)):
-        weight.assign(value)
-    verdict.limit.assign(limit)
-
-    places, notes = np.searchsorted(chosen.photos, held), []
-    learnt = chosen.probabilities[places].astype("float32")
-    novelty, is_good = np.full(len(held), SILENT, "float32"), problem.is_normal[held]
-    layer = getattr(model, "novelty", None)
-    if normal is not None and layer is not None and is_good.any():
-        is_sound = problem.is_normal[survey.photos]
-        novelty = _fit_novelty(layer, survey, splits, is_sound, problem.defects > 0)[is_held]
-        best = against_normal(learnt, normal).max(axis=1)
-        fusion = Fusion.of(best[is_good], novelty[is_good], problem.defects, not is_good.all())
-        verdict.fusion.assign(list(fusion))
-    elif normal is not None:
+    is_sound, novelty = problem.is_normal[survey.photos], np.full(len(fold), SILENT, "float32")
+    if (is_usual := is_held & is_sound).any() and problem.normal_place is not None:
+        rows = np.searchsorted(answered, survey.photos[is_usual])
+        if chosen.in_full and problem.defects:
+            probabilities[rows] = chosen.in_full(folds, survey.photos[is_usual])
+        usual = probabilities[rows]
+        if layer is not None:
+            novelty = _fit_novelty(layer, survey, splits, is_sound, problem.defects > 0)
+            learnt = against_normal(usual, problem.normal_place).max(axis=1)
+            counts = problem.defects, int((is_held & ~is_sound).sum())
+            verdict.fusion.assign(list(Fusion.of(learnt, novelty[is_usual], *counts)))
+        scores = in_numpy(verdict.decide)(usual, np.zeros(len(usual), bool), novelty[is_usual])[1]
+        verdict.remember(UsualScores(scores, bundle_numbers(problem.some(survey.photos[is_usual]))))
+    if problem.normal is not None and (layer is None or not is_usual.any()):
         notes.append(
             "The model finds the classes that it was shown, and unfamiliar photos, but not small "
             "defects of a new kind: that takes a scan, and held-out photos of the normal class."
         )
-
-    def decide(unfamiliar: np.ndarray) -> tuple[np.ndarray, ...]:
-        return in_numpy(verdict.decide)(learnt, unfamiliar, novelty)
-
-    if is_good.any():
-        scores, groups = decide(np.zeros(len(held), bool))[1], bundle_numbers(problem.some(held))
-        verdict.remember(UsualScores(scores[is_good], groups[is_good]))
-    if false_alarms is not None:
-        notes += filter(None, [verdict.set_false_alarms(false_alarms)])
-        notes.append(f"The threshold is set for {100 * false_alarms:.3g}% false alarms.")
-    elif normal is not None and not problem.defects:
+    if rate := false_alarms or (problem.normal is not None and not problem.defects) * DEFAULT_RATE:
         notes.append(
-            f"The threshold aims at {DEFAULT_RATE:.0%} false alarms. --false-alarms sets another "
+            f"The threshold is set for {100 * rate:.3g}% false alarms. --false-alarms sets another "
             "rate, also in `predict` and `export`."
         )
-    probabilities, *rest = decide(distances[is_held] > limit)
-    rows = zip(problem.some(held), probabilities, chosen.passes[places], *rest, strict=True)
+        notes += filter(None, [verdict.set_false_alarms(rate)])
+
+    shown = is_held & np.isin(survey.photos, chosen.photos)
+    places = np.searchsorted(chosen.photos, survey.photos[shown])
+    own = probabilities if folds is problem.folds else chosen.probabilities.astype("float32")
+    answers, *rest = in_numpy(verdict.decide)(own[places], unfamiliar[shown], novelty[shown])
+    rows = zip(
+        problem.some(survey.photos[shown]), answers, chosen.passes[places], *rest, strict=True
+    )
     return [Answer(*row) for row in rows], notes
 
 
-def _survey(look: Look, chosen: Candidate, problem: Problem) -> Survey:
+def _basis(chosen: Candidate, problem: Problem, seed: int) -> tuple[Folds, np.ndarray, np.ndarray]:
+    """The folds to fit on, the photos that they hold out, and the head's answers for those.
+
+    A threshold needs more normal photos than many a val split has, so then all are folded.
+    """
+    is_short = problem.is_normal[chosen.photos].sum() < ENOUGH_NORMAL and len(problem.folds) == 1
+    if problem.normal is not None and is_short and chosen.cross_validate:
+        folds = Folds.across(problem.targets, bundle_numbers(problem.records), seed)
+        if len(folds) > 1:
+            return folds, *chosen.cross_validate(folds)
+    return problem.folds, chosen.photos, chosen.probabilities
+
+
+def _fit_familiarity(verdict: Verdict, survey: Survey, splits: Splits) -> np.ndarray:
+    """Returns which of the held-out photos were unfamiliar."""
+    distances, rows = np.zeros(len(survey.photos)), survey.descriptors
+    for fitted, scored in splits:
+        distances[scored] = Gaussian.of(rows[fitted]).distance(rows[scored])
+    gaussian = Gaussian.of(rows)
+    limit = unfamiliar_limit(distances[distances > 0], gaussian.distance(survey.blanks))
+    verdict.mean.assign(gaussian.mean)
+    verdict.kernel.assign(gaussian.kernel)
+    verdict.limit.assign(limit)
+    return distances > limit
+
+
+def _survey(look: Look, chosen: Candidate, answered: np.ndarray, problem: Problem) -> Survey:
     passes = 1 if isinstance(look.model, ONN) else chosen.passes.mean()
     count = int(np.clip(PASSES / passes, FEWEST_PHOTOS, MOST_PHOTOS))
-    others = np.setdiff1d(np.arange(len(problem.records)), chosen.photos)
-    parts = [some[rarest_first(problem.targets[some])[:count]] for some in (chosen.photos, others)]
-    photos = np.union1d(*parts)
+    others = np.setdiff1d(np.arange(len(problem.records)), answered)
+    kinds = chosen.photos, answered, others
+    photos = np.unique(np.concatenate([x[rarest_first(problem.targets[x])[:count]] for x in kinds]))
     records = problem.some(photos)
 
     def describe(sources: Sequence[Source]) -> list[tuple[np.ndarray, ...]]:
@@ -147,7 +170,7 @@ def _survey(look: Look, chosen: Candidate, problem: Problem) -> Survey:
 def _fit_novelty(
     layer: Novelty,
     survey: Survey,
-    splits: Sequence[tuple[np.ndarray, np.ndarray]],
+    splits: Splits,
     is_sound: np.ndarray,
     has_defects: bool,
 ) -> np.ndarray:
@@ -164,7 +187,7 @@ def _fit_novelty(
         known = exemplars(fitted)
         for photo in np.flatnonzero(scored).tolist():
             distances = log_nearest(survey.patches[photo].astype("float32"), known)
-            raw[photo] = top_mean(np.append(distances, [distances.min()] * (TOP - 1)))
+            raw[photo] = top_mean(distances)
     counts, is_usual = np.array([len(each) for each in survey.patches]), is_held & is_sound
     growth = GUMBEL * raw[is_usual].std()
     raw -= growth * np.log(counts / np.median(counts)).clip(0)

@@ -47,7 +47,7 @@ def test_a_head_from_few_defects_does_no_harm_and_an_unknown_kind_is_caught(defe
     learnt -= learnt_gain / 2
     factor, shift = novelty_scale(raw[~is_bad], has_defects=True)
     novelty = raw * factor + shift
-    fusion = Fusion.of(learnt[~is_bad], novelty[~is_bad], defects, defects > 1)
+    fusion = Fusion.of(learnt[~is_bad], novelty[~is_bad], defects, defects * (defects > 1))
     score = np.maximum(fusion.blend(learnt, novelty), novelty)
     best_alone = max(roc_auc_score(is_bad, each) for each in (raw, learnt))
     assert roc_auc_score(is_bad, score) > best_alone - 0.01
