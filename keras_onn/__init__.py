@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from keras_onn.inference.search import Finding, search
     from keras_onn.report.pictures import draw_findings, explain
     from keras_onn.runs import Run
-    from keras_onn.serving import export
+    from keras_onn.serving import export, serve
     from keras_onn.training import train
 
 __version__ = "0.3.0"
@@ -41,6 +41,7 @@ __all__ = [
     "export",
     "layers",
     "search",
+    "serve",
     "train",
     "training",
 ]
@@ -56,6 +57,7 @@ _HOMES = {
     "explain": "report.pictures",
     "export": "serving",
     "search": "inference.search",
+    "serve": "serving",
     "train": "training",
 }
 

@@ -73,7 +73,14 @@ def make_parser() -> argparse.ArgumentParser:
 
     export = command("export", "write a model for serving")
     export.add_argument("out", metavar="OUT", help="gets the folder 1, then 2, and so on")
-    export.add_argument("--format", choices=("saved_model", "litert"), help="default: saved_model")
+    export.add_argument(
+        "--format", choices=("saved_model", "litert", "onnx"), help="default: saved_model"
+    )
+
+    serve = command("serve", "answer TensorFlow Serving's REST calls")
+    serve.add_argument("--host", help="default: 127.0.0.1, which only this machine reaches")
+    serve.add_argument("--port", type=int, help="default: 8501")
+    serve.add_argument("--name", help="the model's name in the URL (default: the run folder's)")
 
     explain = command("explain", "draw the evidence for a photo's label")
     explain.add_argument("image", metavar="IMAGE")
@@ -99,7 +106,7 @@ def make_parser() -> argparse.ArgumentParser:
         sub.add_argument("--images", metavar="FOLDER", help="where a label file's photos are")
         sub.add_argument("--path-column", metavar="NAME", help="the label file's column of files")
         sub.add_argument("--label-column", metavar="NAME", help="its column of labels")
-    for sub in (train, evaluate, predict, search, export):
+    for sub in (train, evaluate, predict, search, export, serve):
         sub.add_argument(
             "--false-alarms",
             type=_rate,

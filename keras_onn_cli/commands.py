@@ -89,6 +89,10 @@ def export(run: str, **options: Any) -> None:
     print(f"Exported to {keras_onn.export(run, **options)}")
 
 
+def serve(**options: Any) -> None:
+    keras_onn.serve(**options)
+
+
 def explain(run: str, image: str, out: str, overwrite: bool = False, **options: Any) -> None:
     check_free(Path(out), image, overwrite)
     save_picture(keras_onn.explain(run, image, **options), Path(out))

@@ -7,10 +7,19 @@ python recipes/litert_predict.py mobile/1 photo.jpg
 import json
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image, ImageOps
+
+
+class Answer(NamedTuple):
+    probabilities: np.ndarray
+    passes: int
+    box: list[int]  # Round the strongest evidence, in the photo's pixels.
+    unfamiliar: bool
+    score: float | None  # Only with a normal class.
 
 
 class Classifier:
@@ -31,8 +40,7 @@ class Classifier:
             photo = Image.fromarray(grey.clip(0, 255).astype("uint8"))
         return photo.convert("RGB")
 
-    def __call__(self, path: Path) -> tuple[np.ndarray, int, list[int]]:
-        """The probabilities, the passes that they took, and the strongest box in the photo."""
+    def __call__(self, path: Path) -> Answer:
         (image,) = self.model.get_input_details()
         photo = original = self.read(path)
         _, height, width, _ = image["shape_signature"]
@@ -48,12 +56,17 @@ class Classifier:
             for o in self.model.get_output_details()
         }
         box = found[np.int64] * np.divide(original.size * 2, photo.size * 2)
-        return found[np.float32], found[np.int32], box.round().astype(int).tolist()
+        corners, verdict = (
+            box.round().astype(int).tolist(),
+            (found[np.bool_], found.get(np.float64)),
+        )
+        return Answer(found[np.float32], found[np.int32], corners, *verdict)
 
 
 if __name__ == "__main__":
     classifier = Classifier(Path(sys.argv[1]))
     for name in sys.argv[2:]:
-        probabilities, passes, box = classifier(Path(name))
+        probabilities, passes, box, unfamiliar, score = classifier(Path(name))
         label = classifier.labels[probabilities.argmax()]
-        print(name, label, f"{probabilities.max():.3f}", passes, box, sep="\t")
+        verdict = "" if score is None else f"{score:.3f}", "unfamiliar" if unfamiliar else ""
+        print(name, label, f"{probabilities.max():.3f}", passes, box, *verdict, sep="\t")

@@ -15,6 +15,7 @@ from keras_onn.layers.verdict import Judged
 from keras_onn.models import ONN, ScanClassifier
 from keras_onn.models.view_evidence import cell_logits, paint
 from keras_onn.runs import Classifier
+from keras_onn.serving.outputs import SEPARATOR, has_box, output_names
 
 LUMA = [[0.299], [0.587], [0.114]]  # Pillow's conversion to grey
 CROPS_AT_ONCE = 16
@@ -65,6 +66,51 @@ def scan_outputs(model: ScanClassifier, cells: Tensor, level: Tensor, size: Tens
     return Outputs.of(answer, tf.convert_to_tensor(passes, "int32"), box)
 
 
+def scan_photo(model: ScanClassifier, image: Tensor, size: Tensor) -> Outputs:
+    """For one image of any shape, which stands for a photo of `size`."""
+    images = tf.ensure_shape(image, (None, None, 3))[None]
+    return scan_outputs(model, model.reader(images), model.reader.level(images), size)
+
+
+def squasher(model: Classifier) -> Callable[[Tensor, Tensor], Outputs]:
+    """Gives a batch of one from an image within `input_size`, and the size of its photo."""
+    if fixed_input(model):
+        return lambda image, _: call_whole(model, lambda _: image, 1)
+    graph = ViewGraph(model)
+
+    def look(image: Tensor, size: Tensor) -> Outputs:
+        answers, passes, box = graph.look(graph.one_by_one(tf.cast(image, "float32")), 1)
+        return Outputs.of(answers, passes, box(0, size)[None])
+
+    return look
+
+
+def photo_specs(model: Classifier) -> Outputs:
+    """What one photo gives."""
+    shapes = (model.num_classes,), (), (4,), (), ()
+    return Outputs(*map(tf.TensorSpec, shapes, ("float32", "int32", "int32", "float32", "bool")))
+
+
+def named(model: Classifier, outputs: Outputs) -> dict[str, Tensor]:
+    """A batch's outputs under their public names, with its labels."""
+    found = outputs._asdict() | {"label": _labels(model, outputs.probabilities)}
+    return {name: found[name] for name in output_names(model)}
+
+
+def _labels(model: Classifier, probabilities: Tensor) -> Tensor:
+    names = list(model.class_names)
+    if not model.multi_label:
+        return tf.gather(names, tf.argmax(probabilities, axis=1))
+    width = 2 ** len(names).bit_length()
+    is_chosen = tf.pad(tf.cast(probabilities >= 0.5, "int32"), [(0, 0), (0, width - len(names))])
+    forms = [form for name in names for form in ("", name, SEPARATOR + name)]
+    form = tf.minimum(tf.cumsum(is_chosen, axis=1), 2)
+    pieces = tf.gather(forms, is_chosen * (3 * tf.range(width) + form))
+    while width := width // 2:  # ONNX joins only two strings at a time.
+        pieces = tf.strings.join([pieces[:, ::2], pieces[:, 1::2]])
+    return pieces[:, 0]
+
+
 class ViewGraph:
     """Early exit for a model with separate views. Make it before tracing: it reads the weights."""
 
@@ -80,7 +126,7 @@ class ViewGraph:
 
         def box(n: Tensor, size: Tensor) -> Tensor:
             evidence = paint(model, cells[n], progress.seen[n], self._has_evidence)
-            answer = answers.probabilities[n], self._has_evidence, model.multi_label
+            answer = answers.probabilities[n], has_box(model), model.multi_label
             return strongest_box(evidence, *answer, (1.0, 1.0), size)
 
         return answers, tf.cast(tf.reduce_sum(progress.seen, axis=1), "int32"), box

@@ -4,24 +4,31 @@ from collections.abc import Callable
 from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 from ai_edge_litert.tools import flatbuffer_utils
 
 from keras_onn.files import write_json
 from keras_onn.inference.engine import to_litert
-from keras_onn.inference.looks import fixed_input, input_size
+from keras_onn.inference.looks import input_size
 from keras_onn.layers.resampling import Tensor, shrink
 from keras_onn.models import ScanClassifier
 from keras_onn.runs import Classifier
-from keras_onn.serving.graph import Outputs, ViewGraph, call_whole, scan_outputs
+from keras_onn.serving.graph import Outputs, scan_outputs, squasher
 from keras_onn.tiling import assemble
 
 
 def write_litert(model: Classifier, folder: Path) -> None:
     is_scan, answer = isinstance(model, ScanClassifier), _answer(model)
+    # The converter folds 0 times a tensor of unknown size to an empty one, and the answer is then
+    # garbage. A verdict has such factors, as for the head of a run on good parts alone.
+    factors = [model.verdict.fusion] if model.verdict else []
+    factors += [model.novelty.factor] if is_scan and model.novelty else []
+    nudged = [(each, np.where(each.numpy() == 0, 1e-20, each.numpy())) for each in factors]
 
     def serve(image: Tensor) -> tuple[Tensor, ...]:
-        probabilities, passes, box, score, unfamiliar = answer(image)
+        with keras.StatelessScope(nudged):
+            probabilities, passes, box, score, unfamiliar = answer(image)
         # Outputs have no names here, so each has a type of its own.
         scores = [tf.cast(score, "float64")] * (model.normal is not None)
         return probabilities, passes, tf.cast(box, "int64"), unfamiliar, *scores
@@ -46,15 +53,8 @@ def write_litert(model: Classifier, folder: Path) -> None:
 def _answer(model: Classifier) -> Callable[[Tensor], Outputs]:
     if isinstance(model, ScanClassifier):
         return lambda image: Outputs(*(output[None] for output in _scan(model, image)))
-    if fixed_input(model):
-        return lambda image: call_whole(model, lambda _: image[0], 1)
-    graph = ViewGraph(model)
-
-    def look(image: Tensor) -> Outputs:
-        answers, passes, box = graph.look(graph.one_by_one(tf.cast(image[0], "float32")), 1)
-        return Outputs.of(answers, passes, box(0, input_size(model))[None])
-
-    return look
+    squash = squasher(model)
+    return lambda image: squash(image[0], input_size(model))
 
 
 def _scan(model: ScanClassifier, image: Tensor) -> Outputs:

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_onn.inference.looks import HEADROOM, fixed_input, input_size
@@ -12,12 +13,12 @@ from keras_onn.layers.resampling import Tensor, shrink
 from keras_onn.models import ScanClassifier
 from keras_onn.runs import Classifier
 from keras_onn.serving.decoding import Decoded, decode
-from keras_onn.serving.graph import Outputs, ViewGraph, call_whole, scan_outputs
+from keras_onn.serving.graph import Outputs, ViewGraph, call_whole, named, photo_specs, scan_photo
+from keras_onn.serving.outputs import unread
 from keras_onn.serving.warmup import write_warmup
 
 Open = Callable[[Tensor], Decoded]
 Answer = Callable[[Open, Tensor], tuple[Outputs, Tensor]]
-UNREAD_SCORE = 1e9  # A client that looks only at scores must not pass an unreadable file.
 UNLIMITED = 2**20  # A side that no JPEG has, so that none is decoded at a reduced size.
 
 
@@ -58,17 +59,9 @@ def write_saved_model(model: Classifier, folder: Path) -> None:
 def _scan(model: ScanClassifier, open_image: Open, count: Tensor) -> tuple[Outputs, Tensor]:
     def scan(n: Tensor) -> tuple[Outputs, Tensor]:
         image, error, size = open_image(n)
-        images = tf.ensure_shape(image, (None, None, 3))[None]
-        return scan_outputs(model, model.reader(images), model.reader.level(images), size), error
+        return scan_photo(model, image, size), error
 
-    specs = (
-        tf.TensorSpec([model.num_classes]),
-        tf.TensorSpec([], "int32"),
-        tf.TensorSpec([4], "int32"),
-        tf.TensorSpec([]),
-        tf.TensorSpec([], "bool"),
-    )
-    signature = Outputs(*specs), tf.TensorSpec([], "string")
+    signature = photo_specs(model), tf.TensorSpec([], "string")
     # Each holds a photo at full size.
     return tf.map_fn(scan, tf.range(count), parallel_iterations=2, fn_output_signature=signature)
 
@@ -102,19 +95,9 @@ def _squash(
 
 
 def _serve(model: Classifier, answer: Answer, open_image: Open, count: Tensor) -> dict[str, Tensor]:
-    (probabilities, passes, boxes, scores, unfamiliar), errors = answer(open_image, count)
-    is_read = tf.equal(errors, "")
-    names = tf.constant(list(model.class_names))
-    if model.multi_label:
-        chosen = tf.ragged.boolean_mask(tf.tile(names[None], [count, 1]), probabilities >= 0.5)
-        labels = tf.strings.reduce_join(chosen, axis=1, separator=";")
-    else:
-        labels = tf.gather(names, tf.argmax(probabilities, axis=1))
+    outputs, errors = answer(open_image, count)
+    is_read, blank = tf.equal(errors, ""), unread(model)
     return {
-        "probabilities": tf.where(is_read[:, None], tf.cast(probabilities, "float32"), 0.0),
-        "label": tf.where(is_read, labels, ""),
-        "passes": tf.where(is_read, passes, 0),
-        "box": tf.where(is_read[:, None], boxes, 0),
-        "unfamiliar": is_read & unfamiliar,
-        "error": errors,
-    } | ({} if model.normal is None else {"score": tf.where(is_read, scores, UNREAD_SCORE)})
+        name: tf.where(is_read[:, None] if np.ndim(blank[name]) else is_read, value, blank[name])
+        for name, value in named(model, outputs).items()
+    } | {"error": errors}

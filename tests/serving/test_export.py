@@ -1,9 +1,11 @@
-import io
 import json
-import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import product
+from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -13,9 +15,13 @@ from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
 import keras_onn
-from keras_onn import ONN, BRPClassifier, Predictor, ScanClassifier
-from recipes import litert_predict
-from tests.helpers import draw_marks, nudged, random_images, tiny_backbone
+from keras_onn import ONN, Predictor, ScanClassifier
+from keras_onn.models.brp_presets import BRP_PRESETS
+from keras_onn.serving import FILES
+from recipes import litert_predict, onnx_predict
+from tests.data.pictures import claiming
+from tests.helpers import at_full_size, draw_marks, nudged, random_images, tiny_backbone, train
+from tests.serving.models import BLACK, with_verdict
 
 GRAPH_LOADER = """
 import json, sys
@@ -30,133 +36,230 @@ print(json.dumps([[label.decode() for label in labels], passes.tolist()]))
 """
 
 
-@pytest.fixture(scope="module", params=["scan", "views"])
-def predictor(request, marks, stopper):
-    return Predictor(marks[0] if request.param == "scan" else stopper)
+ALONE = """
+import runpy, sys
+sys.modules["tensorflow"] = sys.modules["keras"] = sys.modules["onnx"] = None
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+RATE = 0.4
+TRAINED = ["scan", "good parts", "views", "dense", "brp"]
+EXPORTS = list(product([*TRAINED, "fold", "stacked", "last layer"], FILES))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Replaces the shared fixture: seeding makes TensorFlow rebuild a loaded export."""
+
+
+def grouped_backbone():
+    convolutions = [keras.layers.Conv2D(8, 3, 2, "same", groups=n) for n in (1, 8, 2)]
+    return keras.Sequential([keras.Input((32, 32, 3)), keras.layers.Rescaling(0.01), *convolutions])
+
+
+def make(kind, request, photos, files, folder):
+    if kind == "scan":
+        return request.getfixturevalue("flaws").load_model()
+    if kind == "good parts":
+        draw_marks(folder / "data", [["sound"]] * 20)
+        with at_full_size():
+            return train(folder / "data", folder / "run", base_size=128).load_model()
+    if kind == "brp":
+        with mock.patch.dict(BRP_PRESETS["brp_mnist"].config, units=300):
+            run = keras_onn.train(photos, folder / "run", preset="brp_mnist", verbose=False)
+        return run.load_model()
+    if kind == "views":
+        return with_verdict(request.getfixturevalue("stopper"), files[:-1], normal="0")
+    if kind == "dense":
+        model = ONN(tiny_backbone(), 3, levels=2, base_size=64, unifier="dense", merge="max")
+        return with_verdict(nudged(model), files[:-1])
+    if kind == "stacked":
+        return nudged(ONN(tiny_backbone(), 3, levels=2, base_size=64, unifier="stacked"))
+    if kind == "fold":
+        return nudged(
+            ONN(grouped_backbone(), 5, levels=2, base_size=64, unifier="fold", multi_label=True)
+        )
+    return nudged(
+        ScanClassifier(grouped_backbone(), 5, depth="last", frame=(50, 70), multi_label=True)
+    )
 
 
 @pytest.fixture(scope="module")
-def exported(predictor, tmp_path_factory):
-    folder = keras_onn.export(predictor.model, tmp_path_factory.mktemp("served"))
-    return folder, tf.saved_model.load(folder).signatures
+def files(photos, tmp_path_factory):
+    """Marked and sound parts, weaves, a wide photo that its EXIF turns, and last a black frame."""
+    folder = tmp_path_factory.mktemp("files")
+    kinds = [["dots"], ["bars"], *[["sound"]] * 6]
+    paths = [path for path, _ in draw_marks(folder, kinds, seed=1)]
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    ((wide, _),) = draw_marks(folder / "wide", [["dots"]], shape=(100, 128))
+    Image.open(wide).copy().save(wide, exif=exif)
+    Image.fromarray(BLACK).save(folder / "black.png")
+    return [*paths, *sorted(photos.glob("test/*/00[01].png")), wide, folder / "black.png"]
 
 
 @pytest.fixture(scope="module")
-def files(marks, photos):
-    return [path for path, _ in marks[1][:9]] + sorted(photos.glob("test/*/00[01].png"))
+def exports(request, photos, files, tmp_path_factory):
+    """Makes each kind of model, and each of its exports, once. A normal class gets `RATE`."""
+
+    @cache
+    def model_of(kind):
+        keras.utils.set_random_seed(0)
+        model = make(kind, request, photos, files, tmp_path_factory.mktemp("run"))
+        rate = model.normal and RATE
+        return model, rate, Predictor(model, "keras", rate)
+
+    @cache
+    def export(kind, format):
+        model, rate, predictor = model_of(kind)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, "onnxruntime", None)  # An export must never load it.
+            return predictor, keras_onn.export(model, tmp_path_factory.mktemp(format), format, rate)
+
+    return export
 
 
-def serve(signatures, files):
-    outputs = signatures["serving_default"](image_bytes=tf.constant(files, "string"))
+@cache
+def signatures(folder):
+    return tf.saved_model.load(folder).signatures
+
+
+def serve(folder, files):
+    outputs = signatures(folder)["serving_default"](image_bytes=tf.constant(files, "string"))
     return {name: value.numpy() for name, value in outputs.items()}
 
 
-def test_the_graph_loader_gives_predicts_answers(exported, predictor, files):
-    command = [sys.executable, "-c", GRAPH_LOADER, exported[0], *files]
+def answers(format, folder, paths):
+    """A list of values for each output's name."""
+    if format == "saved_model":
+        outputs = serve(folder, [path.read_bytes() for path in paths])
+        assert not outputs.pop("error").any()
+        return outputs | {"label": [label.decode() for label in outputs["label"]]}
+    if format == "onnx":
+        rows = list(map(onnx_predict.Classifier(folder), paths))
+    else:
+        rows = [answer._asdict() for answer in map(litert_predict.Classifier(folder), paths)]
+    return {name: [row[name] for row in rows] for name in rows[0] if rows[0][name] is not None}
+
+
+@pytest.mark.parametrize(("kind", "format"), EXPORTS)
+def test_every_export_gives_predicts_answers(kind, format, exports, files):
+    predictor, folder = exports(kind, format)
+    model = predictor.model
+    if format == "litert" and not isinstance(model, ScanClassifier):
+        files = files[:-2] + files[-1:]  # Its caller would resize the smaller photo twice.
+    found, expected = answers(format, folder, files), predictor.predict(files)
+    labels = [r.label if r.labels is None else ";".join(r.labels) for r in expected]
+    probabilities = [list(r.probabilities.values()) for r in expected]
+    np.testing.assert_allclose(found["probabilities"], probabilities, atol=0.03)
+    assert list(found["passes"]) == [r.passes for r in expected]
+    assert list(found["unfamiliar"]) == [r.unfamiliar for r in expected]
+    assert ("score" in found) == (model.normal is not None)
+    if model.normal:
+        np.testing.assert_allclose(found["score"], [r.score for r in expected], 0.02, 0.1)
+        assert labels[-1] == "anomaly" and model.normal in labels
+    if kind in TRAINED:
+        # The test backbone sees only texture, in which the scan's marked parts vary as much.
+        assert (found["unfamiliar"][-1] or kind == "scan") and not all(found["unfamiliar"])
+        likeliest = [model.class_names[n] for n in np.argmax(found["probabilities"], 1)]
+        assert found.get("label", likeliest) == likeliest
+        assert likeliest == labels or kind == "brp"  # Its classes nearly tie on these photos.
+    elif model.multi_label and "label" in found:
+        names = np.array(model.class_names)
+        assert found["label"] == [";".join(names[row >= 0.5]) for row in found["probabilities"]]
+        assert any(";" in label for label in found["label"])
+    if kind in ("scan", "good parts", "views"):
+        findings = [keras_onn.search(predictor, f, top=1, min_probability=0) for f in files[:-1]]
+        boxes = [each[0].box if each else (0, 0, 0, 0) for each in findings]
+        np.testing.assert_allclose(found["box"][:-1], boxes, atol=5)
+    assert kind != "views" or len(set(found["passes"])) > 2
+    if format == "saved_model":  # Servers leave XLA off, which grouped convolutions would need.
+        assert b"_XlaMustCompile" not in (folder / "saved_model.pb").read_bytes()
+
+
+def test_the_rate_of_false_alarms_moves_the_threshold(exports, flaws, files):
+    predictor, folder = exports("scan", "onnx")
+    classifier = onnx_predict.Classifier(folder)
+    threshold, found = classifier.metadata["threshold"], answers("onnx", folder, files)
+    assert threshold < flaws.load_model().verdict.threshold.numpy()
+    assert [label == "sound" for label in found["label"]] == [
+        s <= threshold for s in found["score"]
+    ]
+    # The other formats give the same labels as this one, which the run's own threshold does not.
+    assert found["label"] != [result.label for result in Predictor(flaws, "keras").predict(files)]
+    assert classifier.metadata["labels"] == predictor.class_names == ["dots", "sound", "anomaly"]
+
+
+@pytest.mark.parametrize("kind", ["scan", "views"])
+@pytest.mark.parametrize("shape", [(3, 150, 170), (1, 20, 500), (2, 1, 1)])
+def test_onnx_takes_any_batch_and_size(kind, shape, exports):
+    (predictor, folder), images = exports(kind, "onnx"), random_images(*shape, 3)
+    found = onnx_predict.Classifier(folder).session.run(["label", "passes"], {"images": images})
+    assert list(zip(*found, strict=True)) == [
+        (r.label, r.passes) for r in predictor.predict(images)
+    ]
+
+
+@pytest.mark.parametrize("recipe", [litert_predict, onnx_predict], ids=["litert", "onnx"])
+def test_the_recipes_need_no_framework(recipe, exports, files, tmp_path):
+    predictor, folder = exports("scan", Path(recipe.__file__).stem.removesuffix("_predict"))
+    paths = [files[0], draw_marks(tmp_path, [["dots"]], shape=(20, 500))[0][0], files[-1]]
+    command = [sys.executable, "-c", ALONE, recipe.__file__, folder, *paths]
+    rows = [line.split("\t") for line in subprocess.check_output(command, text=True).splitlines()]
+    expected = [(r.label, r.unfamiliar) for r in predictor.predict(paths)]
+    assert [(row[1], row[-1] == "unfamiliar") for row in rows] == expected
+
+
+def test_the_graph_loader_gives_predicts_answers(exports, files):
+    predictor, folder = exports("views", "saved_model")
+    command = [sys.executable, "-c", GRAPH_LOADER, folder, *files]
     labels, passes = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     results = predictor.predict(files)
     assert (labels, passes) == ([r.label for r in results], [r.passes for r in results])
-    assert isinstance(predictor.model, ScanClassifier) or len(set(passes)) > 2
 
 
-def test_the_box_is_searchs_also_in_a_turned_photo(exported, predictor, marks, tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    for number, (path, _) in enumerate(marks[1][:3]):
-        wide = np.pad(Image.open(path), [(0, 0), (0, 64)], constant_values=128)
-        Image.fromarray(wide).save(tmp_path / f"{number}.png", exif=exif)
-    paths = sorted(tmp_path.iterdir())
-    boxes = serve(exported[1], [path.read_bytes() for path in paths])["box"]
-    np.testing.assert_allclose(
-        boxes, [keras_onn.search(predictor, p)[0].box for p in paths], atol=5
-    )
+@pytest.mark.parametrize("kind", ["scan", "views"])
+class TestTheSavedModel:
+    def test_pixels_and_bytes_agree(self, kind, exports, files):
+        folder, paths = exports(kind, "saved_model")[1], files[:3]
+        pixels = np.stack([Image.open(path).convert("RGB") for path in paths])
+        from_pixels = signatures(folder)["serve_pixels"](images=pixels)["probabilities"]
+        from_bytes = serve(folder, [path.read_bytes() for path in paths])["probabilities"]
+        np.testing.assert_allclose(from_pixels, from_bytes, atol=1e-5)
+
+    def test_a_bad_image_fails_alone(self, kind, exports, files):
+        predictor, folder = exports(kind, "saved_model")
+        outputs = serve(folder, [b"", claiming("JPEG", 60_000), files[0].read_bytes(), b"words"])
+        label = predictor.predict(files[0])[0].label.encode()
+        assert outputs["label"].tolist() == [b"", b"", label, b""]
+        assert [bool(error) for error in outputs["error"]] == [True, True, False, True]
+        assert not outputs["probabilities"][[0, 1, 3]].any()
+        assert outputs["score"][[0, 1, 3]].min() == 1e9
+        assert serve(folder, [])["probabilities"].shape == (0, len(predictor.class_names))
+
+    def test_threads_get_the_single_threaded_answers(self, kind, exports, files):
+        folder, contents = exports(kind, "saved_model")[1], [path.read_bytes() for path in files]
+        expected = serve(folder, contents)["probabilities"]
+        with ThreadPoolExecutor(8) as pool:
+            found = list(pool.map(lambda file: serve(folder, [file])["probabilities"][0], contents))
+        np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-def test_a_passed_part_has_no_box(flaws, tmp_path):
-    paths = [path for path, _ in draw_marks(tmp_path, [["sound"], ["dots"]], seed=1)]
-    signatures = tf.saved_model.load(keras_onn.export(flaws, tmp_path / "served")).signatures
-    boxes = serve(signatures, [path.read_bytes() for path in paths])["box"]
-    assert boxes.any(axis=1).tolist() == [False, True]
-
-
-def test_pixels_and_bytes_agree(exported, marks):
-    paths = [path for path, _ in marks[1][:3]]
-    pixels = np.stack([Image.open(path).convert("RGB") for path in paths])
-    from_pixels = exported[1]["serve_pixels"](images=pixels)["probabilities"]
-    from_bytes = serve(exported[1], [path.read_bytes() for path in paths])["probabilities"]
-    np.testing.assert_allclose(from_pixels, from_bytes, atol=1e-5)
-
-
-def test_a_bad_image_fails_alone(exported, predictor, marks):
-    path = marks[1][0][0]
-    Image.new("RGB", (8, 8)).save(buffer := io.BytesIO(), "JPEG")
-    bomb = buffer.getvalue().replace(
-        struct.pack(">BHH", 8, 8, 8), struct.pack(">BHH", 8, 60000, 60000), 1
-    )
-    outputs = serve(exported[1], [b"", bomb, path.read_bytes(), b"words"])
-    assert outputs["label"].tolist() == [b"", b"", predictor.predict(path)[0].label.encode(), b""]
-    assert [bool(error) for error in outputs["error"]] == [True, True, False, True]
-    assert not outputs["probabilities"][[0, 1, 3]].any()
-    assert serve(exported[1], [])["probabilities"].shape == (0, 3)
-
-
-def test_threads_get_the_single_threaded_answers(exported, marks):
-    files = [path.read_bytes() for path, _ in marks[1]]
-    expected = serve(exported[1], files)["probabilities"]
-    with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(lambda file: serve(exported[1], [file])["probabilities"][0], files))
-    np.testing.assert_allclose(answers, expected, atol=1e-4)
-
-
-def test_warm_up_requests_are_servings_messages(exported):
-    records = tf.data.TFRecordDataset(str(exported[0] / "assets.extra/tf_serving_warmup_requests"))
+def test_warm_up_requests_are_servings_messages(exports):
+    folder = exports("scan", "saved_model")[1]
+    records = tf.data.TFRecordDataset(str(folder / "assets.extra/tf_serving_warmup_requests"))
     served = []
     for record in records.as_numpy_iterator():
         request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
         inputs = {name: tf.make_ndarray(value) for name, value in request.inputs.items()}
-        assert exported[1][request.model_spec.signature_name](**inputs)["error"] == [b""]
+        assert signatures(folder)[request.model_spec.signature_name](**inputs)["error"] == [b""]
         served.append(request.model_spec.signature_name)
     assert served == ["serving_default", "serve_pixels"]
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: ONN(tiny_backbone(), 3, levels=2, unifier="fold", multi_label=True),
-        lambda: ONN(tiny_backbone(), 3, levels=2, unifier="dense", merge="max"),
-        lambda: ONN(tiny_backbone(), 3, levels=2, unifier="stacked"),
-        lambda: ScanClassifier(tiny_backbone(), 3, depth="last", frame=(50, 70), multi_label=True),
-        lambda: BRPClassifier.from_preset("brp_mnist", units=300, num_classes=3),
-    ],
-    ids=["fold", "dense", "stacked", "scan", "brp"],
-)
-def test_every_variant_exports_in_both_formats(make, photos, tmp_path):
-    model, path = nudged(make()), photos / "test/ribbed/000.png"
-    expected = Predictor(model).predict(path)[0]
-    probabilities = list(expected.probabilities.values())
-    first, second = (keras_onn.export(model, tmp_path / k, k) for k in ("saved_model", "litert"))
-    outputs = serve(tf.saved_model.load(first).signatures, [path.read_bytes()])
-    np.testing.assert_allclose(outputs["probabilities"][0], probabilities, atol=0.02)
-    if expected.labels is not None:
-        assert outputs["label"][0].decode() == ";".join(expected.labels)
-    np.testing.assert_allclose(litert_predict.Classifier(second)(path)[0], probabilities, atol=0.02)
-
-
-def test_litert_gives_predicts_answers_without_tensorflow(predictor, files, tmp_path):
-    folder, paths = keras_onn.export(predictor.model, tmp_path / "mobile", "litert"), files[6:12]
-    if isinstance(predictor.model, ScanClassifier):
-        paths.append(draw_marks(tmp_path, [["bars"]], shape=(20, 500))[0][0])
-    script = f"import sys, runpy; sys.modules['tensorflow'] = None; runpy.run_path({litert_predict.__file__!r}, run_name='__main__')"  # noqa: E501
-    output = subprocess.check_output([sys.executable, "-c", script, folder, *paths], text=True)
-    rows = [line.split("\t") for line in output.splitlines()]
-    results = predictor.predict(paths)
-    assert [(row[1], int(row[3])) for row in rows] == [(r.label, r.passes) for r in results]
-    boxes = [keras_onn.search(predictor, path)[0].box for path in paths]
-    np.testing.assert_allclose([json.loads(row[4]) for row in rows], boxes, atol=5)
-
-
 @pytest.mark.parametrize("kind", [ONN, ScanClassifier])
 def test_kerass_own_export_takes_any_size(kind, tmp_path):
+    keras.utils.set_random_seed(0)
     model = kind(tiny_backbone(), 3)
     model.export(tmp_path, verbose=False)
     loaded = tf.saved_model.load(tmp_path)
@@ -165,29 +268,26 @@ def test_kerass_own_export_takes_any_size(kind, tmp_path):
         np.testing.assert_allclose(loaded.serve(images), model(images), atol=1e-4)
 
 
-def test_a_failed_export_leaves_no_version(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("keras_onn.serving.write_saved_model", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        keras_onn.export(run, tmp_path)
-    assert not list(tmp_path.iterdir())
+def test_versions_count_up_appear_whole_and_do_not_mix(stopper, tmp_path, monkeypatch):
+    def write(model, folder):
+        (folder / "model.tflite").touch()
 
-
-def test_versions_count_up_and_formats_do_not_mix(run, tmp_path):
+    monkeypatch.setattr("keras_onn.serving.litert.write_litert", write)
     for _ in range(2):
-        keras_onn.export(run, tmp_path, "litert")
-    with pytest.raises(FileExistsError, match="another format"):
-        keras_onn.export(run, tmp_path)
+        keras_onn.export(stopper, tmp_path, "litert")
+    monkeypatch.setattr("keras_onn.serving.litert.write_litert", lambda *x: write(*x) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        keras_onn.export(stopper, tmp_path, "litert")
+    for other in ("saved_model", "onnx"):
+        with pytest.raises(FileExistsError, match="another format"):
+            keras_onn.export(stopper, tmp_path, other)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
 
 
-@pytest.mark.parametrize("kind", [ONN, ScanClassifier])
-def test_grouped_convolutions_need_no_xla(kind, photos, tmp_path):
-    convolutions = [keras.layers.Conv2D(8, 3, 2, "same", groups=n) for n in (1, 8, 2)]
-    backbone = keras.Sequential(
-        [keras.Input((32, 32, 3)), keras.layers.Rescaling(0.01), *convolutions]
-    )
-    model, path = nudged(kind(backbone, 3)), photos / "test/ribbed/000.png"
-    folder = keras_onn.export(model, tmp_path)
-    assert b"_XlaMustCompile" not in (folder / "saved_model.pb").read_bytes()
-    served = serve(tf.saved_model.load(folder).signatures, [path.read_bytes()])["probabilities"]
-    np.testing.assert_allclose(served, model(np.asarray(Image.open(path))[None]), atol=0.01)
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    for package in ("tf2onnx", "aiohttp"):
+        monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ModuleNotFoundError, match=r"pip install ..\[onnx\]"):
+        keras_onn.export("run", tmp_path, "onnx")
+    with pytest.raises(ModuleNotFoundError, match=r"pip install ..\[serve\]"):
+        keras_onn.serve("run")
