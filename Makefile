@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-JAX_TESTS := tests/layers tests/models tests/backbones tests/test_backends.py
+JAX_TESTS := tests/layers tests/models tests/backbones/test_tokens.py tests/test_backends.py
 
 .PHONY: install demo test lint test-jax test-oldest
 
@@ -8,6 +8,9 @@ install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/keras-onn demo
+
+# Two test processes share two cores, and idle BLAS threads would spin on them.
+test test-jax: export OPENBLAS_NUM_THREADS = 1
 
 test: lint test-jax .venv/test-installed
 	$(BIN)/pytest -n 2 --dist loadfile

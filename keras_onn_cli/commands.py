@@ -136,7 +136,7 @@ def search(
                 )
         except UnreadableImage as error:
             return error
-        return findings, evidence.unfamiliar
+        return findings, bool(evidence.unfamiliar)
 
     for path, result in zip(files, ordered_map(examine, files, pixels_in), strict=True):
         prefix = "" if is_one else f"{path}\t"

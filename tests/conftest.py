@@ -11,6 +11,8 @@ if keras.backend.backend() == "jax":
 
     jax.config.update("jax_default_matmul_precision", "highest")
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Or ONNX Runtime reports its use to its maker.
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

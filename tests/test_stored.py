@@ -39,3 +39,14 @@ def test_stored_files_open(version, tmp_path):
     np.testing.assert_allclose(
         list(answer.probabilities.values()), stored["run/model.keras"], atol=0.02
     )
+
+
+@pytest.mark.skipif(Version(keras.__version__) < Version("3.16"), reason="a newer Keras wrote them")
+def test_a_stored_verdict_keeps_its_scores_and_its_rates():
+    folder = Path(__file__).parent / "stored/3"
+    predictor = keras_onn.Predictor(folder / "run", false_alarms=0.3)
+    expected = json.loads((folder / "verdict.json").read_text())
+    assert float(predictor.model.verdict.threshold.numpy()) == pytest.approx(expected["threshold"])
+    for name, score in expected["scores"].items():
+        (answer,) = predictor.predict(folder / f"{name}.png")
+        assert answer.score == pytest.approx(score, abs=0.05) and not answer.unfamiliar

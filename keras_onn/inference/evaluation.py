@@ -131,7 +131,8 @@ def _fair(
     records: list[Record], fitted: list[Record], predictor: Predictor
 ) -> tuple[list[Record], list[str]]:
     """The records that say something about the model, and notes on the others."""
-    notes, names, normal = [], set(predictor.class_names), predictor.model.normal
+    notes: list[str] = []
+    names, normal = set(predictor.class_names), predictor.model.normal
     if not predictor.multi_label and any(len(record.labels) != 1 for record in records):
         raise ValueError("The data has several labels an image, but the model gives one.")
     unknown = {label for record in records for label in record.labels} - names

@@ -133,7 +133,7 @@ class Predictor:
         return self.examine(image, passes).cells
 
     def examine(self, image: Source, passes: Passes = None) -> Evidence:
-        return self.look.evidence(self.look.read(image), self.count(passes))
+        return self.look.evidence([self.look.read(image)], self.count(passes))[0]
 
     def count(self, passes: Passes) -> int | None:
         """`passes` as a number, or `None` for early exit."""

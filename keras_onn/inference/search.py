@@ -99,7 +99,8 @@ def find(
         return []
 
     backgrounds, findings = cells.mean(axis=(0, 1)), []
-    left = np.where(is_thing, cells, -np.inf)  # The evidence that no box has claimed.
+    # The evidence that no box has claimed.
+    left = np.where(is_thing if model.multi_label else evidence.things(model), cells, -np.inf)
 
     def claim(label: int, plane: np.ndarray) -> tuple[tuple[int, ...], np.ndarray, bool]:
         region = region_round_peak(ops.convert_to_tensor(plane), float(backgrounds[label]))

@@ -25,7 +25,10 @@ FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")  # Pillow's 
 def colours_of(model: Classifier, evidence: Evidence) -> dict[int, str]:
     """The likeliest classes with evidence. While there are colours enough, each keeps its own."""
     things = np.flatnonzero(model.has_evidence()).tolist()
-    shown = sorted(things, key=lambda place: -evidence.probabilities[place])[:MOST_SHOWN]
+    shown = sorted(
+        np.flatnonzero(evidence.things(model)).tolist(),
+        key=lambda place: -evidence.probabilities[place],
+    )[:MOST_SHOWN]
     order = things if len(things) <= len(PALETTE) else shown
     return {place: PALETTE[order.index(place)] for place in shown}
 

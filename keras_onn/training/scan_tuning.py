@@ -113,7 +113,7 @@ def tune_scan(head: ScanHead, store: Store, epochs: int, seed: int) -> Backbone:
 
 
 def _places(look: ScanLook, record: Record, problem: Problem) -> Places:
-    evidence = look.evidence(look.read(data := unchanged_bytes(record)))
+    (evidence,) = look.evidence([look.read(data := unchanged_bytes(record))])
     cells, names = evidence.cells, list(problem.class_names)
     labels = [names.index(label) for label in record.labels if label != problem.normal]
     others = [n for n, name in enumerate(names) if n not in labels and name != problem.normal]

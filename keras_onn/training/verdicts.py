@@ -86,7 +86,8 @@ def fit_verdict(
             counts = problem.defects, int((is_held & ~is_sound).sum())
             verdict.fusion.assign(list(Fusion.of(learnt, novelty[is_usual], *counts)))
         scores = in_numpy(verdict.decide)(usual, np.zeros(len(usual), bool), novelty[is_usual])[1]
-        verdict.remember(UsualScores(scores, bundle_numbers(problem.some(survey.photos[is_usual]))))
+        groups = bundle_numbers(problem.some(survey.photos[is_usual]))
+        verdict.remember(UsualScores(scores.tolist(), groups.tolist()))
     if problem.normal is not None and (layer is None or not is_usual.any()):
         notes.append(
             "The model finds the classes that it was shown, and unfamiliar photos, but not small "

@@ -52,7 +52,7 @@ def test_predict_json_keeps_the_order_and_fails_at_the_end(call, run, photos):
     status, out, _ = call("predict", run.folder, "absent.jpg", good, "--json", "--passes", "all")
     bad, answer = map(json.loads, out.splitlines())
     assert status == 1 and list(bad) == ["path", "error"]
-    assert list(answer) == ["path", "label", "probability", "probabilities", "passes"]
+    assert list(answer) == ["path", "label", "probability", "probabilities", "passes", "unfamiliar"]
     assert (answer["path"], answer["label"]) == (str(good), "ribbed")
 
 
@@ -90,7 +90,7 @@ def test_search_takes_folders(call, flaws, tmp_path):
     found, bad = map(json.loads, out.splitlines())
     assert (
         status == 1
-        and list(found) == ["path", "label", "probability", "box"]
+        and list(found) == ["path", "label", "probability", "box", "unfamiliar"]
         and "empty" in bad["error"]
     )
     drawn = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("maps/*/*"))

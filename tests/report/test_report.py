@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import keras_onn
+from keras_onn.inference.figures import figures
 from keras_onn.inference.metrics import score
 from keras_onn.report.html import render_report
 from tests.helpers import draw_marks, nudged, tiny_backbone
@@ -22,12 +23,12 @@ def crowded(run, photos):
     rows = np.random.default_rng(0).dirichlet(np.ones(1000), 1000)
     outcomes = score(zip(records, rows, [1] * 1000, strict=True), names)
     changes = {
-        "models": [{"name": "Ours"} | outcomes.scores],
+        "models": [{"name": "Ours"} | figures(outcomes)],
         "skipped": [["<img src=x>", "empty"]],
     }
     model = keras_onn.ScanClassifier(tiny_backbone(), class_names=names)
     return render_report(
-        run.metrics | changes, records, outcomes, keras_onn.Predictor(nudged(model))
+        run.metrics | changes, outcomes, outcomes, keras_onn.Predictor(nudged(model))
     )
 
 

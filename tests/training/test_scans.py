@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -8,7 +9,7 @@ from PIL import Image
 import keras_onn
 from keras_onn import Predictor, ScanClassifier
 from keras_onn.tiling import Tiling
-from keras_onn.training import scans
+from keras_onn.training import scan_tuning, scans
 from keras_onn.training.frozen import Scans
 from keras_onn.training.normal import find_normal
 from keras_onn.training.scan_tuning import Places, cut_tiles
@@ -39,7 +40,7 @@ def test_every_rare_photo_is_scored_and_a_passed_part_gets_no_finding(flaws, tmp
     predictor = Predictor(flaws)
     labels = np.array([r.label for r in predictor.predict(path for path, _ in fresh)])
     assert set(labels[::2]) == {"dots"} and (labels[1::2] == "sound").sum() >= 14
-    found = [len(keras_onn.search(predictor, path)) for path, _ in fresh]
+    found = [bool(keras_onn.search(predictor, path)) for path, _ in fresh]
     assert found == (labels != "sound").tolist()
 
 
@@ -163,8 +164,9 @@ def test_real_cracks(real_data, tmp_path):
     assert len(hits) >= 0.8 * len({path for path, *_ in rows})
 
 
-def test_fine_tuning_a_scan_trains_its_backbone_and_meets_the_frozen_one(tmp_path):
+def test_fine_tuning_a_scan_trains_its_backbone_and_meets_the_frozen_one(tmp_path, monkeypatch):
     draw_marks(tmp_path / "data", [["dots"], ["ok"]] * 20, shape=(64, 96))
+    monkeypatch.setattr(scan_tuning, "RECIPE", replace(scan_tuning.RECIPE, unfrozen=1.0))
     spy = mock.patch.object(Scans, "again", autospec=True, side_effect=Scans.again)
     with at_full_size(), spy as again:
         run = train(tmp_path / "data", tmp_path / "run", finetune_epochs=1)

@@ -69,7 +69,7 @@ def test_several_labels(tmp_path):
     assert ours["map"] > 0.9 > 0.8 > plain["map"]
     results = Predictor(run).predict(path for path, _ in drawn[:40])
     assert np.mean([r.labels == each for r, each in zip(results, labels, strict=False)]) > 0.7
-    assert list(results[0].as_dict()) == ["path", "labels", "probabilities", "passes"]
+    assert list(results[0].as_dict()) == ["path", "labels", "probabilities", "passes", "unfamiliar"]
 
 
 def test_without_a_test_split_the_table_says_so(photos, tmp_path, capsys):

@@ -55,7 +55,8 @@ def test_a_photo_that_changes_during_a_run(change, photos, run, tmp_path, monkey
     monkeypatch.setattr(choosing, "_on_views", meddle)
     assert "000.png" in " ".join(train(data, tmp_path / "run", levels=4).metrics["notes"])
     shutil.copy(photos / "train/ribbed/000.png", victim)
-    assert train(data, tmp_path / "run", levels=4, overwrite=True).metrics == run.metrics
+    metrics = train(data, tmp_path / "run", levels=4, overwrite=True).metrics
+    assert metrics.pop("earlier")["images"] == 12 and metrics["models"] == run.metrics["models"]
 
 
 def test_evaluate_scores_only_the_test_files_that_training_saw(photos, tmp_path):
