@@ -88,5 +88,7 @@ def unfamiliar_limit(own: np.ndarray, blanks: np.ndarray) -> float:
     usual = np.quantile(own, 0.99)
     if not len(far := blanks[blanks > usual]):
         return limit
-    most = max(MOST_OF_A_BLANK * far.min(), (usual + far.min()) / 2)
-    return float(np.clip(limit, LEAST_OF_A_BLANK * far.min(), most))
+    blank = far.min()
+    # Other subjects may be several times nearer than a blank, so the room is a ratio.
+    least = min(LEAST_OF_A_BLANK * blank, np.sqrt(usual * blank))
+    return float(np.clip(limit, least, max(MOST_OF_A_BLANK * blank, (usual + blank) / 2)))

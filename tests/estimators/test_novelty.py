@@ -40,6 +40,11 @@ def test_blanks_are_unfamiliar_however_few_the_photos(count):
     assert np.quantile(own, 0.99) < unfamiliar_limit(own, np.array([4.0, 9.0])) < 4
 
 
+def test_photos_that_are_much_alike_admit_a_change_of_light_but_no_other_subject():
+    own = np.exp(np.random.default_rng(0).normal(0, 0.1, 200))
+    assert 3 < unfamiliar_limit(own, np.array([50.0, 60.0])) < 10
+
+
 @pytest.mark.parametrize(("defects", "learnt_gain"), [(1, 0), (5, 2), (100, 5)])
 def test_a_head_from_few_defects_does_no_harm_and_an_unknown_kind_is_caught(defects, learnt_gain):
     rng, is_bad = np.random.default_rng(0), np.arange(8000) >= 4000
