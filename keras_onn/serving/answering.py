@@ -65,7 +65,9 @@ class Answerer(Predictor):
         for found, size in zip(self.look.evidence(images), sizes, strict=True):
             box = np.zeros(4, int)
             if self.multi_label or self._has_box[found.probabilities.argmax()]:  # Most parts pass.
-                box = self._box(found.cells, found.probabilities, np.array(found.extent, "f4"), size)
+                box = self._box(
+                    found.cells, found.probabilities, np.array(found.extent, "f4"), size
+                )
             yield found.probabilities, found.passes, found.score, found.unfamiliar, box
 
     def _open(self, upload: Upload) -> tuple[Image.Image, tuple[int, int]]:
