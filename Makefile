@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-JAX_TESTS := tests/layers tests/models tests/backbones/test_tokens.py tests/test_backends.py
+# JAX compiles for every new shape, so CI leaves out the tests that try many.
+JAX_TESTS := tests/layers tests/models/test_scan_classifier.py tests/test_backends.py \
+	-k "not pillow and not sizes_unknown"
 
 .PHONY: install demo test lint test-jax test-oldest
 
@@ -21,10 +23,10 @@ lint: .venv/test-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The layers and models again, and a whole training, in an environment that has no TensorFlow.
+# The layers and the scan again, and a whole training, in an environment that has no TensorFlow.
 test-jax: .venv/jax/installed
 	KERAS_BACKEND=jax JAX_NUM_CPU_DEVICES=2 \
-		.venv/jax/bin/pytest -n 2 --dist loadfile -m "not slow" $(JAX_TESTS)
+		.venv/jax/bin/pytest -n 2 --dist worksteal -m "not slow" $(JAX_TESTS)
 
 # Everything again, on the lowest version of each dependency.
 test-oldest: | $(BIN)/uv

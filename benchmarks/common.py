@@ -23,6 +23,8 @@ from keras_onn.training.candidates import Problem
 from keras_onn.training.store import Store
 
 T = TypeVar("T")
+# PyTorch is twice as fast on a CPU if glibc keeps its large buffers between steps.
+TORCH_ENVIRONMENT = os.environ | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 COMMAND = Path(sys.executable).with_name("keras-onn")
 
 

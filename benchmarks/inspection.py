@@ -14,13 +14,13 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import keras_onn
-from benchmarks.common import make_parser, publish, seconds, timed_run
+from benchmarks.common import TORCH_ENVIRONMENT, make_parser, publish, seconds, timed_run
 from keras_onn.data.records import held_out
 from keras_onn.files import write_json
 
 SETS, NORMAL = ("cracks", "pitting"), "ok"
 DEFECTS, DRAWS, BOXES, RATE = (1, 5, 15), 5, 5, 0.05
-RIVALS = (("PatchCore", 256), ("PatchCore", 448), ("PaDiM", 256), ("PaDiM", 448))
+RIVALS = (("PatchCore", 256), ("PatchCore", 384), ("PaDiM", 256), ("PaDiM", 384))
 
 Rows = list[dict[str, str]]
 
@@ -74,7 +74,9 @@ def good_parts(folder: Path, out: Path, anomalib_python: str | None) -> list[dic
         path, script = out / f"{folder.name}-{name}-{side}.json", "anomalib_rival.py"
         if not path.exists():
             arguments = Path(__file__).with_name(script), run.folder / "split.json", NORMAL
-            subprocess.run([str(anomalib_python), *arguments, name, str(side), path], check=True)
+            command: list[Any] = [str(anomalib_python), *arguments, name, str(side), path]
+            # With buffers kept, a larger size runs out of memory while it selects its patches.
+            subprocess.run(command, check=True, env=TORCH_ENVIRONMENT if side == 256 else None)
         rival = json.loads(path.read_bytes())
         auc = roc_auc_score(rival["is_bad"], rival["scores"])
         results[f"{name}, {side} px"] = auc, rival["training"], rival["photo"], rival["bytes"]
@@ -112,7 +114,7 @@ def boxes_and_rate(folder: Path, out: Path) -> dict[str, Any]:
     )
     test = [box for box in boxes if splits.get(box["path"]) == "test"]
     file, run = (
-        write(out / "boxes.csv", drawn(firsts, BOXES, 0) + test),
+        write(out / f"{folder.name}-boxes.csv", drawn(firsts, BOXES, 0) + test),
         out / f"{folder.name}-boxed",
     )
     boxed = kept(run.with_suffix(".json"), lambda: figures(manifest, run, boxes=file))

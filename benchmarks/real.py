@@ -6,7 +6,6 @@ run in `--out` is not trained again.
 
 import itertools
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ import numpy as np
 from scipy import stats
 
 import keras_onn
-from benchmarks.common import make_parser, publish, sample, seconds, timed_run
+from benchmarks.common import TORCH_ENVIRONMENT, make_parser, publish, sample, seconds, timed_run
 from keras_onn.data.collection import collect
 from keras_onn.data.images import image_size
 from keras_onn.data.records import Record, held_out
@@ -70,9 +69,8 @@ def fine_tuned(run: keras_onn.Run, python: str) -> dict[str, Any]:
     result = run.folder.with_name(f"{run.folder.name}-timm.json")
     if not result.exists():
         script = Path(__file__).with_name("timm_finetune.py")
-        # PyTorch is twice as fast on a CPU if glibc keeps its large buffers between steps.
-        keep = os.environ | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
-        subprocess.run([python, script, run.folder / "split.json", result], check=True, env=keep)
+        command: list[Any] = [python, script, run.folder / "split.json", result]
+        subprocess.run(command, check=True, env=TORCH_ENVIRONMENT)
     return json.loads(result.read_bytes())
 
 

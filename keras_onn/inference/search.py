@@ -99,8 +99,8 @@ def find(
         return []
 
     backgrounds, findings = cells.mean(axis=(0, 1)), []
-    # The evidence that no box has claimed.
-    left = np.where(is_thing if model.multi_label else evidence.things(model), cells, -np.inf)
+    cells = np.where(model.has_evidence() & ~evidence.things(model), -np.inf, cells)
+    left = np.where(is_thing, cells, -np.inf)  # The evidence that no box has claimed.
 
     def claim(label: int, plane: np.ndarray) -> tuple[tuple[int, ...], np.ndarray, bool]:
         region = region_round_peak(ops.convert_to_tensor(plane), float(backgrounds[label]))

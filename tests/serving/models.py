@@ -16,7 +16,10 @@ def with_verdict(model, photos, normal=None):
     rows = np.concatenate(predictor.look.describe([*map(predictor.look.read, [*photos, BLACK])]))
     other.verdict.mean.assign(mean := rows[:-1].mean(axis=0))
     *own, black = np.linalg.norm(rows - mean, axis=1)
-    other.verdict.limit.assign((max(x for x in own if x < black) + black) / 2)
+    # In a wide gap, since an export resizes a little differently.
+    upper = np.sort([black, *(x for x in own if np.median(own) <= x < black)])
+    widest = np.diff(upper).argmax()
+    other.verdict.limit.assign(upper[widest : widest + 2].mean())
     if normal:
         scores = np.sort([result.score for result in predictor.predict(photos)])
         between = (scores[1:] + scores[:-1]) / 2  # No photo lies on a threshold.

@@ -145,23 +145,19 @@ def test_an_unknown_normal_class_is_refused():
 
 
 def test_real_cracks(real_data, tmp_path):
-    """The default run, on the test split of KolektorSDD."""
+    """On the test split of KolektorSDD, near the level that the default run chooses."""
     folder = real_data / "large/cracks"
-    run = keras_onn.train(folder / "manifest.csv", tmp_path, verbose=False)
+    rows = (folder / "boxes.csv").read_text().split()
+    (boxes := tmp_path / "boxes.csv").write_text("\n".join(r for r in rows if "train/" not in r))
+    options = {"base_size": 224, "levels": 1, "boxes": boxes, "verbose": False}
+    run = keras_onn.train(folder / "manifest.csv", tmp_path / "run", **options)
     plain, *_, ours = run.metrics["models"]
-    assert ours["balanced"] > max(0.94, plain["balanced"])
-    rows = [
-        line.split(",")
-        for line in (folder / "boxes.csv").read_text().split()
-        if line.startswith("test")
-    ]
-    predictor, hits = Predictor(run), set()
-    for path, _, *corners in rows:
-        x0, y0, x1, y1 = map(int, corners)
-        for finding in keras_onn.search(predictor, folder / path, top=1):
-            x, y = np.reshape(finding.box, (2, 2)).mean(axis=0)
-            hits |= {path} if x0 <= x <= x1 and y0 <= y <= y1 else set()
-    assert len(hits) >= 0.8 * len({path for path, *_ in rows})
+    assert ours["balanced"] > max(0.94, plain["balanced"]) and ours["auc"] > 0.99
+    assert ours["hits"] >= 0.8 and ours["boxed"] == 16 and ours["unfamiliar"] <= 0.01
+    shop = sorted((real_data / "grocery/val").glob("*/*"))[::30]
+    blanks = [np.full((1260, 500), shade, "uint8") for shade in (0, 180, 255)]
+    for answer in Predictor(run).predict([*shop, *blanks]):
+        assert answer.unfamiliar and answer.label == "anomaly"
 
 
 def test_fine_tuning_a_scan_trains_its_backbone_and_meets_the_frozen_one(tmp_path, monkeypatch):
