@@ -1,7 +1,11 @@
 """Noise on the 0..255 scale, for testing how well a model holds up."""
 
 import math
+import sys
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 __all__ = ["NOISE_KINDS", "add_noise"]
 
@@ -28,28 +32,28 @@ def add_noise(images: Any, kind: str, intensity: float, seed: Any = 0) -> Any:
         >>> [round(float(image.mean())) for image in noisy.as_numpy_iterator()]
         [10, 10]
     """
-    import tensorflow as tf  # Late, so that this package imports on any Keras backend.
-
     if kind not in NOISE_KINDS:
         raise ValueError(f"`kind` must be one of {NOISE_KINDS}. Received: kind={kind!r}")
     if not 0 <= intensity < math.inf:
         raise ValueError(f"`intensity` must be finite and at least 0. Received: {intensity=}")
-    x = tf.cast(images, tf.float32)
-    if intensity:
-        pair = seed if isinstance(seed, tuple | list) else (seed, 0)
-        x = _noisy(x, kind, float(intensity), tf.stack([tf.cast(s, tf.int64) for s in pair]))
-    return x if tf.is_tensor(images) else x.numpy()
+    noisy = partial(_noisy, kind, float(intensity))
+    pair = seed if isinstance(seed, tuple | list) else (seed, 0)
+    tf = sys.modules.get("tensorflow")  # Only a program that has imported it can have its tensors.
+    if tf is None or not tf.is_tensor(images):
+        return noisy(images, *pair)
+    result = tf.numpy_function(noisy, [images, *pair], tf.float32, stateful=False)
+    return tf.ensure_shape(result, images.shape)
 
 
-def _noisy(x: Any, kind: str, intensity: float, seed: Any) -> Any:
-    import tensorflow as tf
-
-    shape, spread = tf.shape(x), intensity / 2
+def _noisy(kind: str, intensity: float, images: Any, *seed: Any) -> np.ndarray:
+    x, spread = np.array(images, "float32"), intensity / 2
+    if not intensity:
+        return x
+    rng = np.random.default_rng([int(part) % 2**64 for part in seed])
     if kind == "impulse":
-        draw, share = tf.random.stateless_uniform(shape, seed), min(spread / 255, 1)
-        return tf.where(draw < share / 2, 0.0, tf.where(draw < share, 255.0, x))
+        draw, share = rng.random(x.shape, "float32"), min(spread / 255, 1)
+        return np.where(draw < share / 2, 0, np.where(draw < share, 255, x))
     if kind == "poisson":
         photon = spread**2 / 255
-        counts = tf.random.stateless_poisson(shape, seed, tf.nn.relu(x) / photon, tf.float32)
-        return photon * counts
-    return x + spread * tf.random.stateless_normal(shape, seed, mean=2 if kind == "paper" else 0)
+        return np.asarray(photon * rng.poisson(x.clip(0) / photon), "float32")
+    return x + spread * (rng.standard_normal(x.shape, "float32") + 2 * (kind == "paper"))

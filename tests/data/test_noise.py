@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,6 +17,13 @@ def test_mean_and_spread(kind, mean, spread):
     noise = add_noise(GREY, kind, 100) - GREY
     assert noise.mean() == pytest.approx(mean, abs=0.5)
     assert noise.std() == pytest.approx(spread, rel=0.01)
+
+
+@pytest.mark.parametrize("kind", NOISE_KINDS)
+def test_arrays_need_no_tensorflow(kind, monkeypatch):
+    expected = add_noise(tf.constant(GREY), kind, 50, -3).numpy()
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    np.testing.assert_array_equal(add_noise(GREY, kind, 50, -3), expected, strict=True)
 
 
 def test_nothing_is_clipped():
