@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import precision_recall_fscore_support
+from sklearn.metrics import precision_recall_fscore_support, roc_curve
 
 from keras_onn.data.records import Record
 from keras_onn.data.splitting import bundle_numbers
@@ -45,11 +45,10 @@ def _intervals(outcomes: Outcomes) -> tuple[dict[str, list[float]], list[dict[st
         scores = outcomes.scores_of(some)
         found = {key: scores[key] for key in (*SHARES, "loss") if key in scores}
         if "auc" in scores:
-            good, bad = (outcomes.score[some[is_good[some] == kind]] for kind in (True, False))
-            lines = np.sort(good)[::-1][(np.array(RATES) * len(good) + 1e-9).astype(int)]
-            found |= {
-                key: (bad > line).mean() for key, line in zip(CURVE.values(), lines, strict=True)
-            }
+            rates, caught, _ = roc_curve(
+                ~is_good[some], outcomes.score[some], drop_intermediate=False
+            )
+            found |= {key: caught[rates <= rate + 1e-9].max() for rate, key in CURVE.items()}
         return found
 
     def interval(key: str) -> list[float]:
@@ -86,8 +85,7 @@ def _classes(outcomes: Outcomes) -> dict[str, dict[str, float]]:
         truth, answers = outcomes.targets, outcomes.matrix >= 0.5
         places = np.arange(len(outcomes.names))
     else:
-        truth = outcomes.labels
-        answers = np.where(outcomes.correct, truth, outcomes.predicted)
+        truth, answers = outcomes.labels, outcomes.credited
         places = np.union1d(truth, answers)
     labels = [1] if truth.shape[1:] == (1,) else places  # It takes one column for two classes.
     table = precision_recall_fscore_support(truth, answers, labels=labels, zero_division=0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
 
 from keras_onn.data.records import Record
 from keras_onn.estimators.losses import TINY, balancing_weights, surprise
@@ -70,6 +70,11 @@ class Outcomes:
             return self.ranks == 0
         return ((self.matrix >= 0.5) == self.targets).all(axis=1)
 
+    @functools.cached_property
+    def credited(self) -> np.ndarray:
+        """`predicted`, but with any alarm that is right counted as the true class."""
+        return np.where(self.correct, self.labels, self.predicted)
+
     @property
     def weights(self) -> np.ndarray:
         """Each image's share in a class-balanced mean."""
@@ -97,8 +102,9 @@ class Outcomes:
             mean = float(np.mean(list(by_class.values()) or 0))
             scores = {"map": mean, "exact": float(correct.mean()), "average_precision": by_class}
         else:
-            sizes, right = np.bincount(labels), np.bincount(labels, correct)
-            recall = {self.names[n]: float(right[n] / size) for n, size in enumerate(sizes) if size}
+            present = np.unique(labels)
+            shares = recall_score(labels, self.credited[some], labels=present, average=None)
+            recall = {self.names[n]: float(x) for n, x in zip(present, shares, strict=True)}
             scores = {"top1": float(correct.mean()), "top5": float((self.ranks[some] < 5).mean())}
             if len(recall) > 1:
                 scores["balanced"] = float(np.mean(list(recall.values())))
@@ -130,17 +136,17 @@ def score(
 ) -> Outcomes:
     """Scores a stream of `Answer`s.
 
-    With a normal class, an image of a class that the model lacks is an anomaly, and any alarm is
-    the right answer for it.
+    With a normal class, an image of a class that the model lacks is an anomaly, like one that is
+    labelled so, and any alarm is the right answer for it.
     """
     names = list(class_names)
     places = {name: place for place, name in enumerate(names)}
     blank, anomaly = None if normal is None else places[normal], place_of_anomaly(names)
     records, rows, kept = [], [], []
     for record, probabilities, passes, level, unfamiliar in (Answer(*each) for each in answers):
-        is_stranger = blank is not None and record.labels[0] not in places
+        is_anomaly = blank is not None and places.get(record.labels[0], anomaly) == anomaly
         targets = np.zeros(len(places))
-        if is_stranger:
+        if is_anomaly:
             targets[np.arange(len(places)) != blank] = 1
         else:
             targets[[places[name] for name in record.labels]] = 1
@@ -156,7 +162,7 @@ def score(
             level = np.log(
                 (np.delete(probabilities, blank).sum() + TINY) / (probabilities[blank] + TINY)
             )
-        label = 0 if multi_label else anomaly if is_stranger else own
+        label = 0 if multi_label else anomaly if is_anomaly else own
         answer = probabilities.argmax(), rank, probabilities.max(), doubt
         loss = surprise(probabilities, targets, multi_label)
         rows.append((label, *answer, loss, passes, level or 0.0, unfamiliar))

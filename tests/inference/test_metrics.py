@@ -61,6 +61,14 @@ def test_an_unknown_class_is_an_anomaly_and_any_alarm_is_right():
     assert [found["curve"][n]["caught"] for n in (0, -1)] == [0.5, 1]
 
 
+def test_any_alarm_is_right_for_a_photo_that_is_labelled_anomaly():
+    names = ["crack", "ok", "anomaly"]
+    rows = [("anomaly", 0), ("anomaly", 2), ("anomaly", 1), ("crack", 2)]
+    answers = [(Record("", (label,)), np.eye(3)[answer], 1) for label, answer in rows]
+    assert score(answers, names, normal="ok").correct.tolist() == [True, True, False, False]
+    assert score(answers, names).correct.tolist() == [False, True, False, False]
+
+
 def test_intervals_are_binomial_for_single_photos_and_wider_for_groups():
     chances = np.repeat([0.1] * 8 + [0.9] * 2, 5)
     alone, grouped = (
