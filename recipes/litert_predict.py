@@ -38,6 +38,9 @@ class Classifier:
             black, white = self.value_range
             grey = (np.asarray(photo, "float32") - black) * 256 / (white - black)
             photo = Image.fromarray(grey.clip(0, 255).astype("uint8"))
+        if photo.has_transparency_data:  # Training saw it on white.
+            paper = Image.new("RGBA", photo.size, "white")
+            photo = Image.alpha_composite(paper, photo.convert("RGBA"))
         return photo.convert("RGB")
 
     def __call__(self, path: Path) -> Answer:

@@ -30,6 +30,9 @@ class Classifier:
             black_and_white = self.metadata["value_range"] or (0, 65536)
             levels = np.interp(np.asarray(photo), black_and_white, (0, 256))
             photo = Image.fromarray(levels.clip(0, 255).astype("uint8"))
+        if photo.has_transparency_data:  # Training saw it on white.
+            paper = Image.new("RGBA", photo.size, "white")
+            photo = Image.alpha_composite(paper, photo.convert("RGBA"))
         values = self.session.run(None, {"images": np.asarray(photo.convert("RGB"))[None]})
         return {o.name: v[0] for o, v in zip(self.session.get_outputs(), values, strict=True)}
 

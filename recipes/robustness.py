@@ -16,17 +16,22 @@ from tabulate import tabulate
 import keras_onn
 from keras_onn.data.collection import collect
 from keras_onn.data.images import read_image
+from keras_onn.data.records import held_out
 from keras_onn.training.candidates import Problem
 from keras_onn.training.frozen import Views
 from keras_onn.training.store import Store
 
 Images = list[Image.Image]
+READING = ("images", "path_column", "label_column", "seed")  # The settings that decide the data.
 
 
 def plain_backbone(run: keras_onn.Run, model: keras_onn.ONN) -> keras_onn.ONN:
     """The plain backbone, with its head fitted as `train` fits it, from the run's cache."""
-    problem = Problem.of(collect(run.settings["data"], run.cache / "images"), model.normal)
-    views = Views(model.replace(views=None), Store(run.cache))
+    options = {name: value for name, value in run.settings.items() if name in READING}
+    problem = Problem.of(
+        collect(run.settings["data"], run.cache / "images", **options), model.normal
+    )
+    views = Views(model.replace(views=None), Store(run.cache, value_range=model.value_range))
     return views.rivals(problem).rivals[0].assemble()
 
 
@@ -77,10 +82,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     rng, ours = np.random.default_rng(0), args.run.load_model()
     if not isinstance(ours, keras_onn.ONN):
         parser.error("The claims are about views, but this run chose another kind of model.")
+    classes = {(name,) for name in ours.class_names}
+    test = [record for record in held_out(args.run.records) if record.labels in classes]
+    if ours.multi_label or not test:
+        parser.error("The run needs a test split, with one of its classes for each image.")
     plain = plain_backbone(args.run, ours)
-    test = [record for record in args.run.records if record.split == "test"]
     records = [test[n] for n in rng.permutation(len(test))[: args.images]]
-    images = [read_image(record.path, ours.geometry.base_size) for record in records]
+    images = [
+        read_image(record.path, ours.geometry.base_size, ours.value_range) for record in records
+    ]
     labels = np.array([ours.class_names.index(record.labels[0]) for record in records])
 
     cases = {"Clean": images}

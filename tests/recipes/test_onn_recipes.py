@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -36,8 +37,13 @@ def test_table1(photos, backbone, tmp_path):
     assert len(table) == 4 and table["Merging"][0] > table["Baseline"][0]
 
 
-def test_robustness(run, tmp_path):
+def test_robustness(run, photos, tmp_path):
     copy = str(shutil.copytree(run.folder, tmp_path / "run"))
+    # As if it had been trained from a table that cannot be read without its settings.
+    rows = [f"{os.path.relpath(r.path, photos)},{r.labels[0]},Al,{r.split}\n" for r in run.records]
+    (table := tmp_path / "table.csv").write_text("".join(["id,weave,who,split\n", *rows]))
+    layout = {"data": str(table), "images": str(photos), "label_column": "weave"}
+    (tmp_path / "run/settings.json").write_text(json.dumps(run.settings | layout))
     robustness.main([copy, "scale", "--out", str(tmp_path)])
     assert figures(tmp_path / "robustness_scale.md")["Clean"][1:] == [100, 100]
     robustness.main([copy, "adversarial", "--epsilon", "64", "--out", str(tmp_path)])

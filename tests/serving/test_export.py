@@ -208,6 +208,10 @@ def test_the_recipes_need_no_framework(recipe, exports, files, tmp_path):
     rows = [line.split("\t") for line in subprocess.check_output(command, text=True).splitlines()]
     expected = [(r.label, r.unfamiliar) for r in predictor.predict(paths)]
     assert [(row[1], row[-1] == "unfamiliar") for row in rows] == expected
+    twins = [tmp_path / "clear.png", tmp_path / "white.png"]
+    for path, colour in zip(twins, [(0, 0, 0, 0), "white"], strict=True):
+        Image.new("RGBA", (64, 64), colour).save(path)
+    np.testing.assert_equal(*map(recipe.Classifier(folder), twins))
 
 
 def test_the_graph_loader_gives_predicts_answers(exports, files):
