@@ -135,7 +135,7 @@ def _application(name: str, weights: StrPath | None, size: Size, with_top: bool)
             raise timm.download_error(f"Keras's ImageNet weights for {name}", error) from error
         if source in (None, "imagenet"):
             raise
-        cause = str(error).splitlines()[0]
+        cause = timm.first_line(error)
         raise ValueError(f"{source} holds no weights for {name} without top: {cause}") from error
     return rewire(model, preprocess=lambda pixels: _preprocess(name, pixels))
 

@@ -121,9 +121,14 @@ def read_config(source: str, name: str) -> Config:
     return found
 
 
+def first_line(error: Exception) -> str:
+    """Of its message, or else its type: a timeout may say nothing."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
 def download_error(what: str, cause: Exception) -> OSError:
     return OSError(
-        f"Could not download {what} ({str(cause).splitlines()[0]}). Check the connection and try "
+        f"Could not download {what} ({first_line(cause)}). Check the connection and try "
         "again, or fetch the file on another machine and give its path as the weights."
     )
 

@@ -86,12 +86,15 @@ def test_converted_weights_still_recognise_a_banana(name, real_data):
     assert logits.mean(axis=0).argmax() == 954  # ImageNet's class "banana"
 
 
-def test_a_failed_download_says_what_to_do(monkeypatch):
+@pytest.mark.parametrize(
+    ("error", "cause"), [(ConnectionError("no route"), "no route"), (TimeoutError(), "Timeout")]
+)
+def test_a_failed_download_says_what_to_do(error, cause, monkeypatch):
     def refuse(*args, **kwargs):
-        raise ConnectionError("no route")
+        raise error
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
-    with pytest.raises(OSError, match=r"Could not download .*absent.*no route.*give its path"):
+    with pytest.raises(OSError, match=rf"Could not download .*absent.*{cause}.*give its path"):
         timm.fetch("timm/absent")
 
 

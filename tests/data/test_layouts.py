@@ -139,6 +139,7 @@ YOLO = photos("train/images/0.png", "train/images/1.png", "valid/images/0.png") 
         "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: ['no', '007']",
         "path: ../gone\ntrain: train.txt\nval: [valid/images]\ntest:\nnames:\n  0: no\n  1: 007",
         "path: train\ntrain: images\nval: [images, ../valid/images]\nnames: [no, 007]",
+        "\ufeffnames: [no, 007]\r\ntrain: train/images\r\nval: valid/images",
     ],
 )
 def test_yolo(text, tmp_path):

@@ -25,8 +25,9 @@ def is_yolo(path: Path) -> bool:
         return all((path.parent / name).is_dir() for name in ("images", "labels"))
     if path.suffix.lower() not in (".yaml", ".yml"):
         return False
-    keys = {line.partition(b":")[0].strip() for line in path.read_bytes().splitlines()}
-    return b"names" in keys and not keys.isdisjoint([b"train", b"val", b"test"])
+    lines = path.read_text("utf-8-sig", "replace").splitlines()
+    keys = {line.partition(":")[0].strip() for line in lines}
+    return "names" in keys and any(map(split_named, keys))
 
 
 def read_yolo(path: Path, images: Path | None) -> Listing:
