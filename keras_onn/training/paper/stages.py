@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
+from PIL import Image
 
 from keras_onn.backbones.fingerprint import fingerprint
 from keras_onn.data.checking import unchanged_bytes
@@ -17,7 +18,7 @@ from keras_onn.data.collection import Collection, collect
 from keras_onn.data.images import read_image
 from keras_onn.data.records import Record
 from keras_onn.data.views import cut_view
-from keras_onn.estimators.losses import balancing_weights, surprise
+from keras_onn.estimators.losses import activate, photo_weights, surprise
 from keras_onn.files import StrPath
 from keras_onn.geometry import WHOLE
 from keras_onn.inference.engine import KerasEngine
@@ -163,10 +164,7 @@ class Stages:
         geometry = model.geometry
 
         def load(item: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-            image = read_image(
-                unchanged_bytes(train[item]), geometry.base_size, self.data.value_range
-            )
-            crops = []
+            image, crops = self._read(train[item]), []
             for box in stacks[int(rng.integers(len(stacks)))]:
                 crop = cut_view(
                     image, geometry.crop_size, _jitter(box, rng) if recipe.augment else box
@@ -196,12 +194,16 @@ class Stages:
         geometry, read = self.model.geometry, KerasEngine(self.model.backbone)
 
         def classify(record: Record) -> np.ndarray:
-            image = read_image(unchanged_bytes(record), geometry.base_size, self.data.value_range)
+            image = self._read(record)
             (vectors,) = read([cut_view(image, geometry.crop_size, box) for box in boxes])
             return self._activate(self.head(vectors[None]))[0]
 
         rows = self.cluster.map(lambda share: ordered_map(classify, share), records)
         return progress(rows, "Scoring", len(records))
+
+    def _read(self, record: Record) -> Image.Image:
+        size = self.model.geometry.base_size
+        return read_image(unchanged_bytes(record), size, self.data.value_range)
 
     def _features(self, records: Sequence[Record]) -> ViewFeatures:
         store = Store(self.cache, self.engine, self.cluster, self.data.value_range)
@@ -218,17 +220,13 @@ class Stages:
         return encode(records, self.data.class_names)
 
     def _activate(self, logits: Any) -> np.ndarray:
-        return ops.convert_to_numpy(
-            ops.sigmoid(logits) if self.model.multi_label else ops.softmax(logits)
-        )
+        return activate(ops.convert_to_numpy(logits), self.model.multi_label)
 
     def _loss(self, estimates: Iterable[np.ndarray], records: Sequence[Record]) -> float:
         """The log loss of a stream that holds each record's rows of probabilities."""
-        is_multi = self.model.multi_label
-        pairs = zip(estimates, records, strict=True)
-        losses = [surprise(rows, self._targets([r]), is_multi).mean() for rows, r in pairs]
-        weights = None if is_multi else balancing_weights(np.array([r.labels[0] for r in records]))
-        return float(np.average(losses, weights=weights))
+        is_multi, targets = self.model.multi_label, self._targets(records)
+        losses = [surprise(*pair, is_multi).mean() for pair in zip(estimates, targets, strict=True)]
+        return float(photo_weights(targets, is_multi) @ losses)
 
     def _score(self, answers: Any, records: Sequence[Record]) -> dict[str, Any]:
         """Scores `(rows, passes)` for each record, where each row counts as one answer."""
