@@ -15,7 +15,7 @@ def main() -> None:
     default = ONN_PRESETS[DEFAULT_PRESET]
     ways = {
         "The default": ("auto", default),
-        "On Keras, scoring with all views": ("keras", replace(default, early_exit=False)),
+        "On Keras, scoring with all views": ("keras", replace(default, is_thrifty=False)),
     }
     times = {}
     for name, (engine, preset) in ways.items():

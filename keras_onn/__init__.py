@@ -4,26 +4,24 @@ It runs on TensorFlow, JAX and PyTorch. All but the layers and models loads on f
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
-import keras
-
-from keras_onn import layers
-from keras_onn.backbones import build_backbone
-from keras_onn.models import ONN, BRPClassifier, ScanClassifier
-
 if TYPE_CHECKING:
-    from keras_onn import data, training
+    from keras_onn import data, layers, training
+    from keras_onn.backbones import build_backbone
     from keras_onn.inference.embedding import embed
     from keras_onn.inference.evaluation import evaluate
-    from keras_onn.inference.predictor import Prediction, Predictor
+    from keras_onn.inference.prediction import Prediction
+    from keras_onn.inference.predictor import Predictor
     from keras_onn.inference.search import Finding, search
+    from keras_onn.models import ONN, BRPClassifier, ScanClassifier
     from keras_onn.report.pictures import draw_findings, explain
     from keras_onn.runs import Run
     from keras_onn.serving import export, serve
     from keras_onn.training import train
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "ONN",
     "BRPClassifier",
@@ -47,10 +45,14 @@ __all__ = [
 ]
 
 _HOMES = {
+    "BRPClassifier": "models",
     "Finding": "inference.search",
-    "Prediction": "inference.predictor",
+    "ONN": "models",
+    "Prediction": "inference.prediction",
     "Predictor": "inference.predictor",
     "Run": "runs",
+    "ScanClassifier": "models",
+    "build_backbone": "backbones",
     "draw_findings": "report.pictures",
     "embed": "inference.embedding",
     "evaluate": "inference.evaluation",
@@ -61,6 +63,11 @@ _HOMES = {
     "train": "training",
 }
 
+# This registers the layers and models, so that Keras can load saved ones. The command puts it off,
+# since `predict` can often answer without Keras.
+if not os.environ.get("KERAS_ONN_LAZY"):
+    importlib.import_module("keras_onn.models")
+
 
 def _cannot_export(*arguments: Any, **options: Any) -> None:
     raise ValueError(
@@ -70,11 +77,11 @@ def _cannot_export(*arguments: Any, **options: Any) -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "export" and keras.backend.backend() != "tensorflow":
+    if name == "export" and importlib.import_module("keras").backend.backend() != "tensorflow":
         return _cannot_export
     if name in _HOMES:
         return getattr(importlib.import_module(f"keras_onn.{_HOMES[name]}"), name)
-    if name in ("data", "training"):
+    if name in ("data", "layers", "training"):
         return importlib.import_module(f"keras_onn.{name}")
     raise AttributeError(f"module 'keras_onn' has no attribute {name!r}")
 

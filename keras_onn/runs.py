@@ -18,7 +18,7 @@ from keras_onn.models import ONN, BRPClassifier, ScanClassifier
 
 __all__ = ["FORMAT_VERSION", "Classifier", "Run", "load_classifier", "load_trained"]
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MARKER = "keras_onn's work in progress. Safe to delete.\n"
 FILES = (
     "model.keras",
@@ -38,7 +38,7 @@ class Run:
 
     >>> run = keras_onn.Run("run")
     >>> run.settings["format_version"], run.load_model().class_names
-    (3, ['checked', 'ribbed', 'striped'])
+    (4, ['checked', 'ribbed', 'striped'])
     """
 
     def __init__(self, folder: StrPath) -> None:

@@ -13,6 +13,8 @@ from keras_onn.geometry import Size
 
 __all__ = ["Axis", "Tiling", "assemble", "cut_tile", "level_size"]
 
+LOWEST = -1e9
+
 
 def level_size(height: Any, width: Any, frame: Size | None, xp: Any = np) -> tuple[Any, Any]:
     """The size at which a photo is read: shrunk, never enlarged, until it just covers `frame`.
@@ -80,12 +82,28 @@ class Tiling:
         rows, columns = (self.axis(n, d, self.overlap, xp) for d, n in enumerate((height, width)))
         return xp.shape(rows.starts)[0] * xp.shape(columns.starts)[0]
 
+    def maxima(self, plane: Any, size: Any, level: Any, stride: int, xp: Any = np) -> Any:
+        """For each tile of `level`, the highest of the cells of `plane` that reach into its own.
+
+        `plane` is a map of the same photo at another `size`. Tiles come row by row.
+        """
+        for dimension in (0, 1):
+            axis = self.axis(level[dimension], dimension, stride, xp)
+            owners = axis.cells // self.grid(stride)[dimension]
+            tenths = 10 * xp.arange(xp.shape(plane)[0], dtype="int32")
+            places = ((tenths + n) * level[dimension] // (10 * size[dimension]) for n in (1, 9))
+            first, last = (xp.take(owners, xp.minimum(x, xp.shape(owners)[0] - 1)) for x in places)
+            tiles = xp.arange(xp.shape(axis.starts)[0], dtype="int32")[:, None]
+            is_in = xp.expand_dims((first[None] <= tiles) & (tiles <= last[None]), 2)
+            plane = xp.transpose(xp.max(xp.where(is_in, plane[None], LOWEST), axis=1))
+        return xp.reshape(plane, (-1,))
+
 
 def cut_tile(pixels: np.ndarray, top: int, left: int, crop: Size) -> np.ndarray:
     """Past an edge, that edge repeats."""
     tile = pixels[top : top + crop[0], left : left + crop[1]]
     missing = [(0, crop[0] - tile.shape[0]), (0, crop[1] - tile.shape[1]), (0, 0)]
-    return tile if tile.shape[:2] == crop else np.pad(tile, missing, "edge")
+    return tile if tile.shape[:2] == tuple(crop) else np.pad(tile, missing, "edge")
 
 
 def assemble(maps: Any, rows: Axis, columns: Axis, xp: Any = np) -> Any:

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("keras_onn").propagate = False
     try:
         if argv is None:
-            os.environ["KERAS_BACKEND"] = _backend()
+            os.environ.update(KERAS_BACKEND=_backend(), KERAS_ONN_LAZY="1")
         from keras_onn_cli import commands
 
         return getattr(commands, name)(**arguments) or 0

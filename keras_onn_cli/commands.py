@@ -1,17 +1,20 @@
 """One function for each command: call the library, and print."""
 
 import csv
+import itertools
 import json
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import keras
 from tabulate import tabulate
 
 import keras_onn
-from keras_onn.models.zoo import describe_presets
+from keras_onn.data.folders import find_images
+from keras_onn.inference.prediction import Prediction
+from keras_onn.inference.quick import MOST_PHOTOS, QuickPredictor, cache_path
 from keras_onn.parallel import ordered_map
 from keras_onn.report.table import as_csv, inert, summary
 from keras_onn_cli.pictures import check_free, picture_paths, save_picture
@@ -32,7 +35,7 @@ def demo(out: str) -> None:
     keras_onn.train(photos, out, base_size=448, overwrite=again)
     print()
     predict(out, [str(path) for path in sorted(photos.glob("test/*/000.png"))])
-    if keras.backend.backend() == "tensorflow":
+    if _is_on_tensorflow():
         export(out, out=str(run.folder / "served"))
 
 
@@ -55,12 +58,12 @@ def evaluate(run: str, format: str = "text", **options: Any) -> None:
 def predict(
     run: str, paths: list[str], format: str = "text", passes: Any = None, **options: Any
 ) -> int:
-    predictor = keras_onn.Predictor(run, **options)
+    results = _predictions(run, paths, passes, options)
     table = csv.writer(sys.stdout, lineterminator="\n")
     if format == "csv":
         table.writerow(["path", "label", "probability", "passes", "error", "unfamiliar", "score"])
     failed = False
-    for result in predictor.stream(paths, passes):
+    for result in results:
         failed |= bool(result.error)
         label = result.label if result.labels is None else ";".join(result.labels)
         chance, score = (
@@ -83,6 +86,31 @@ def predict(
                 sep="\t",
             )
     return int(failed)
+
+
+def _predictions(
+    run: str, paths: list[str], passes: Any, options: dict[str, Any]
+) -> Iterator[Prediction]:
+    """A few photos get their answers without Keras, once the run has given such answers."""
+    few = list(itertools.islice(find_images(paths), MOST_PHOTOS + 1))
+    cached = None if passes or options or len(few) > MOST_PHOTOS else cache_path(run)
+    if cached and (quick := QuickPredictor.load(cached)):
+        return quick.stream(few)
+    predictor = keras_onn.Predictor(run, **options)
+    if not (cached and _is_on_tensorflow()):
+        return predictor.stream(paths, passes)
+    from keras_onn.serving.quick import keep_quick
+
+    answers = predictor.predict(few)
+    if cached == cache_path(run):  # A training may have replaced the run meanwhile.
+        keep_quick(predictor, answers, cached)
+    return iter(answers)
+
+
+def _is_on_tensorflow() -> bool:
+    from keras_onn.inference.backend import BACKEND
+
+    return BACKEND == "tensorflow"
 
 
 def export(run: str, **options: Any) -> None:
@@ -116,7 +144,6 @@ def search(
     false_alarms: float | None = None,
     **options: Any,
 ) -> int:
-    from keras_onn.data.folders import find_images
     from keras_onn.data.images import UnreadableImage, image_size, pixels_in, read_image
     from keras_onn.inference.search import find
     from keras_onn.report.pictures import draw_evidence
@@ -159,5 +186,7 @@ def search(
 
 
 def presets() -> None:
+    from keras_onn.models.zoo import describe_presets
+
     rows, caption = describe_presets()
     print(tabulate(rows, "keys", floatfmt=".1f", maxcolwidths=[None, 36]), caption, sep="\n\n")

@@ -87,3 +87,13 @@ def stopper():
     from tests.helpers import stopping_model
 
     return stopping_model()
+
+
+@pytest.fixture(scope="session")
+def scouted(tmp_path_factory):
+    """A run on marks that a coarse level shows, but cannot tell apart."""
+    from tests.helpers import draw_marks, train
+
+    folder = tmp_path_factory.mktemp("scouted")
+    draw_marks(folder / "data", [["bars"], ["lines"], ["sound"]] * 50, outline=True)
+    return train(folder / "data", folder / "run", base_size=None)

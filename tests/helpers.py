@@ -38,7 +38,7 @@ def train(data, out, **options):
 
 def at_full_size():
     """A shrunken mark leaves a trace that suffices to win, but not to test boxes with."""
-    return mock.patch("keras_onn.training.scans.LEAST_AREA", 1000)
+    return mock.patch("keras_onn.training.levels.LEAST_AREA", 1000)
 
 
 def random_images(*shape):
@@ -55,10 +55,11 @@ def as_numpy(tensor):
     return keras.ops.convert_to_numpy(tensor)
 
 
-def draw_marks(folder, labels, seed=0, shape=(128, 128)):
+def draw_marks(folder, labels, seed=0, shape=(128, 128), outline=False):
     """Noisy grey images, each with a 12 px patch of every texture in its labels, anywhere.
 
-    The textures are one pixel fine, so a thumbnail shows nothing. Returns paths and patch corners.
+    The textures are one pixel fine, so a thumbnail shows nothing. An `outline` round each
+    patch does show. Returns paths and patch corners.
     """
     rng = np.random.default_rng(seed)
     y, x = np.indices((12, 12))
@@ -70,6 +71,10 @@ def draw_marks(folder, labels, seed=0, shape=(128, 128)):
         for name, (top, left) in zip(names, corners, strict=False):
             if name in textures:
                 pixels[top : top + 12, left : left + 12] = 128 + 120 * (textures[name] - 0.5)
+                if outline:
+                    pixels[top : top + 12, left : left + 12][
+                        np.maximum(abs(x - 5.5), abs(y - 5.5)) > 3
+                    ] = 0
         path = folder / ("+".join(names) or "none") / f"{number:04}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels.astype("uint8")).save(path)

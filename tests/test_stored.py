@@ -16,6 +16,7 @@ RUNS = {
     1: (["checked", "ribbed", "striped"], 15),
     2: (["bars", "dots", "ok"], 27),
     3: (["bars", "dots", "ok", "anomaly"], 27),
+    4: (["bars", "lines", "sound", "anomaly"], 156),
 }
 
 
@@ -50,3 +51,13 @@ def test_a_stored_verdict_keeps_its_scores_and_its_rates():
     for name, score in expected["scores"].items():
         (answer,) = predictor.predict(folder / f"{name}.png")
         assert answer.score == pytest.approx(score, abs=0.05) and not answer.unfamiliar
+
+
+@pytest.mark.skipif(Version(keras.__version__) < Version("3.16"), reason="a newer Keras wrote them")
+def test_a_stored_scout_skips_the_same_tiles():
+    folder = Path(__file__).parent / "stored/4"
+    predictor = keras_onn.Predictor(folder / "run")
+    for name, (passes, score) in json.loads((folder / "scout.json").read_text()).items():
+        (answer,) = predictor.predict(folder / f"{name}.png")
+        assert (answer.label, answer.passes) == (name, passes)
+        assert answer.score == pytest.approx(score, abs=0.05)

@@ -41,3 +41,20 @@ def test_inner_cells_never_come_from_a_tiles_edge():
 )
 def test_level_sizes(size, level):
     assert level_size(*size, (400, 680)) == level
+
+
+@given(st.integers(300, 1500), st.integers(300, 1500), st.floats(0.2, 0.6), st.randoms())
+def test_a_coarse_peak_marks_the_tile_that_owns_its_place(height, width, scale, random):
+    tiling, level = Tiling((224, 224)), (height, width)
+    size = [round(side * scale) for side in level]
+    plane = np.zeros([-(-side // 16) for side in size])
+    peak = [random.randrange(side // 16) for side in size]
+    plane[*peak] = 1
+    tile = [
+        tiling.axis(level[n], n, 16).cells[int((peak[n] + 0.5) * level[n] / size[n])] // 14
+        for n in (0, 1)
+    ]
+    maxima = tiling.maxima(plane, size, level, 16).reshape(
+        len(tiling.axis(height, 0, 16).starts), -1
+    )
+    assert maxima[*tile] == 1 and maxima.sum() <= 4 and maxima.min() >= 0

@@ -87,7 +87,10 @@ class UnreadableImage(ValueError):
 
 
 def read_image(
-    source: Source, max_size: Size | None = None, value_range: ValueRange | None = None
+    source: Source,
+    max_size: Size | None = None,
+    value_range: ValueRange | None = None,
+    headroom: float = 1,
 ) -> Image.Image:
     """Decodes an image's first frame to upright 8-bit RGB, with transparency on white.
 
@@ -95,23 +98,31 @@ def read_image(
         source: A file's path or its bytes, a Pillow image, or a uint8 array.
         max_size: `(height, width)`. Each longer axis is squashed to this; a shorter one stays.
         value_range: For samples of more than 8 bits; see `data.depth`.
+        headroom: A JPEG is decoded at no less than this many times `max_size`.
 
     Raises:
         UnreadableImage: If the file is missing, damaged, too large or not an image.
     """
-    image = decode_image(source, max_size, value_range)
-    return shrink_image(image, max_size) if max_size else image
+    if not max_size:
+        return decode_image(source, None, value_range)
+    image = _decode(source, (int(headroom * max_size[0]), int(headroom * max_size[1])), value_range)
+    return _on_white(shrink_image(image, max_size), None)  # Grey shrinks in a third of the time.
 
 
 def decode_image(
     source: Source, least_size: Size | None = None, value_range: ValueRange | None = None
 ) -> Image.Image:
     """`read_image`, at a half, a quarter or an eighth if a JPEG then still has `least_size`."""
+    return _on_white(_decode(source, least_size, value_range), None)
+
+
+def _decode(source: Source, least_size: Size | None, value_range: ValueRange | None) -> Image.Image:
+    """In RGB or in grey."""
     with _opened(source) as (header, orientation):
         if least_size:
             header.draft(None, least_size if orientation > 4 else least_size[::-1])
         if (deep := _deep_samples(header)) is None:
-            image = _to_rgb(header)
+            image = _to_opaque(header)
         elif misfit := Samples.of(deep[0]).misfit(value_range):
             raise UnreadableImage("", misfit)
         else:
@@ -119,7 +130,8 @@ def decode_image(
     if orientation in _TURNS:
         image = image.transpose(_TURNS[orientation])
     image = image.copy() if image is source else image
-    image.info = {}  # Its orientation and transparency no longer apply.
+    # Its orientation and transparency no longer apply. WebP's reader still needs the timestamp.
+    image.info = {key: value for key, value in image.info.items() if key == "timestamp"}
     return image
 
 
@@ -129,7 +141,7 @@ def inspect_image(source: Source) -> Samples | None:
         header.draft(None, (1, 1))
         deep = _deep_samples(header)
         if deep is None:
-            _to_rgb(header)
+            _to_opaque(header)
         return None if deep is None else Samples.of(deep[0])
 
 
@@ -232,19 +244,19 @@ def _read_header(file: IO[bytes]) -> ImageFile:
         raise UnreadableImage("", "not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF or PNM image")
     try:
         image = reader(file)
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         file.seek(0)
-        with _our_pixel_limit():
+        with _pixel_limit(MAX_PIXELS):
             image = reader(file)
     _check_size(*image.size)
     return image
 
 
 @contextmanager
-def _our_pixel_limit() -> Iterator[None]:
+def _pixel_limit(pixels: int) -> Iterator[None]:
     """For the few readers that consult Pillow's limit themselves, and only for a huge image."""
     with _PILLOW_LIMIT:
-        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, pixels
         try:
             yield
         finally:
@@ -282,9 +294,10 @@ def _stored_as(header: ImageFile) -> str:
 
 
 def _load(header: ImageFile) -> None:
-    pillows_limit = min(Image.MAX_IMAGE_PIXELS or MAX_PIXELS, 50_000_000)  # It may be raised now.
-    is_huge = header.format == "TIFF" and header.width * header.height > pillows_limit
-    with _our_pixel_limit() if is_huge else nullcontext():
+    # Pillow's limit may be raised just now, and AVIF's reader allows only half of it.
+    allowed = min(Image.MAX_IMAGE_PIXELS or MAX_PIXELS, 80_000_000) // 2
+    is_huge = header.format in ("TIFF", "AVIF") and header.width * header.height > allowed
+    with _pixel_limit(2 * MAX_PIXELS) if is_huge else nullcontext():
         header.load()
 
 
@@ -320,14 +333,15 @@ def _deep_samples(header: ImageFile) -> tuple[np.ndarray, np.ndarray | None] | N
     return deep, opacity
 
 
-def _to_rgb(header: ImageFile) -> Image.Image:
+def _to_opaque(header: ImageFile) -> Image.Image:
     stored_as = _stored_as(header)
     _load(header)
     if not header.has_transparency_data:
-        return _on_white(header, None)
-    # Pillow scales these samples to 8 bits, but not the colour that stands for "transparent".
-    if (clear := header.info.get("transparency")) and stored_as in ("L;2", "L;4"):
-        header.info["transparency"] = clear * 255 // (2 ** int(stored_as[2]) - 1)
+        return header if header.mode == "L" else _on_white(header, None)
+    # Before version 13, Pillow scales these samples to 8 bits, but not the transparent colour.
+    white = {"L;2": 3, "L;4": 15}.get(stored_as)
+    if white and (clear := header.info["transparency"]) <= white:
+        header.info["transparency"] = clear * 255 // white
     overlay = header.convert("RGBA")
     return _on_white(overlay, np.asarray(overlay.getchannel("A")))
 

@@ -9,7 +9,7 @@ from scipy import special
 from keras_onn.estimators.calibration import calibrate
 from keras_onn.estimators.losses import balancing_weights
 
-__all__ = ["Stopping", "fit_stopping", "order_views"]
+__all__ = ["Stopping", "are_rare", "fit_stopping", "order_views"]
 
 GREEDY_VIEWS = 12  # Past these, held-out photos are too few to tell the views apart.
 MARGINS = np.geomspace(0.5, 1000, 160)
@@ -28,6 +28,10 @@ def order_views(distance: Callable[[list[int]], float], views: int, first: list[
         order.append(min(rest, key=lambda view: distance([*order, view])))
         rest.remove(order[-1])
     return order + rest
+
+
+def are_rare(class_sizes: np.ndarray) -> np.ndarray:
+    return class_sizes * (len(class_sizes) - 1) < RARE * (class_sizes.sum() - class_sizes)
 
 
 class Stopping(NamedTuple):
@@ -60,7 +64,7 @@ def fit_stopping(
     answers = logits.argmax(axis=2)
     is_right = answers[-1] == labels
     bound = np.clip(ERROR_SHARE * (weights @ ~is_right), LEAST_BOUND, MOST_BOUND)
-    is_rare = class_sizes < RARE * (class_sizes.sum() - class_sizes) / (len(class_sizes) - 1)
+    is_rare = are_rare(class_sizes)
     if (is_rare & (np.bincount(labels, minlength=len(is_rare)) == 0)).any():
         may_stop = may_stop & is_rare  # Nothing shows that stopping for another would spare it.
 

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from keras_onn.estimators.linear import Linear, Moments
 
-__all__ = ["SKETCH", "Rarest", "Whitening", "damping"]
+__all__ = ["SKETCH", "Rarest", "Whitening", "damped", "damping"]
 
 SKETCH = 128  # Random directions. They give a cell's length to within 6%.
 MOST_WIDTH = 1024
@@ -20,6 +20,12 @@ def damping(rarity: Any) -> Any:
     Undamped, any glint or speck outscores a faint flaw. At full damping, size says nothing.
     """
     return (rarity + 1e-6) ** -0.25
+
+
+def damped(cells: Any, classes: int, xp: Any = np) -> Any:
+    """The scores that come first in each cell, damped by the sketch that follows them."""
+    rarity = xp.mean(xp.square(cells[..., classes:]), axis=-1, keepdims=True)
+    return cells[..., :classes] * damping(rarity)
 
 
 class Whitening(NamedTuple):

@@ -1,37 +1,26 @@
 """Running a frozen network on crops: on LiteRT where that is faster, else on Keras."""
 
-import contextlib
-import hashlib
 import logging
-import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-import platformdirs
-from ai_edge_litert.interpreter import Interpreter
 from keras import ops
 
 from keras_onn.backbones.fingerprint import fingerprint
-from keras_onn.files import atomic
 from keras_onn.inference.backend import BACKEND, compiled, gpu_count, in_numpy
+from keras_onn.inference.conversions import cache_folder, keep, kept
 from keras_onn.inference.gathering import Gathering
+from keras_onn.inference.litert import Engine, LiteRTEngine, joined
 from keras_onn.inference.precision import replicated
 from keras_onn.layers.resampling import Tensor
-from keras_onn.parallel import CORES, batched
+from keras_onn.parallel import batched
 
-__all__ = ["Engine", "lazy_engine", "open_engine", "to_litert"]
+__all__ = ["lazy_engine", "open_engine", "to_litert"]
 
-# Crops in; each of the network's outputs out. Safe to call from several threads.
-Engine = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
-
-CACHE_BYTES = 2_000_000_000
-CHECKSUM_BYTES = 32
 MOST_CONVERTED = 100_000_000  # Weights. The converter and the interpreters hold many copies.
 # A GPU tunes its kernels for each shape, and JAX compiles for each, so batches are padded to these.
 GPU_BATCHES = (8, 32, 128)
@@ -76,10 +65,6 @@ def _outputs(network: keras.Model, crops: Tensor) -> list[Tensor]:
     return [ops.cast(output, "float32") for output in keras.tree.flatten(outputs)]
 
 
-def _joined(parts: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    return [np.concatenate(output) for output in zip(*parts, strict=True)]
-
-
 class KerasEngine:
     """On a GPU, it gathers the crops of all callers, and computes in float16 where that agrees.
 
@@ -99,7 +84,7 @@ class KerasEngine:
     def __call__(self, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
         if self._gathered:
             return [np.stack(output) for output in zip(*self._gathered(crops), strict=True)]
-        return _joined(map(self._padded, batched(crops, self._sizes[-1])))
+        return joined(map(self._padded, batched(crops, self._sizes[-1])))
 
     def _rows(self, crops: list[np.ndarray]) -> list[tuple[np.ndarray, ...]]:
         return list(zip(*self._padded(crops), strict=True))
@@ -114,73 +99,20 @@ def _reader(network: keras.Model) -> Callable[[np.ndarray], list[np.ndarray]]:
     return in_numpy(compiled(partial(_outputs, network), network, (network.input_shape, "uint8")))
 
 
-class LiteRTEngine:
-    """One single-threaded interpreter for each core. One crop at a time stays in its cache."""
-
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-        self._local = threading.local()
-        self._pool = ThreadPoolExecutor(CORES)
-
-    def __call__(self, crops: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return _joined(self._pool.map(self._read, crops))
-
-    def _read(self, crop: np.ndarray) -> list[np.ndarray]:
-        local = self._local
-        if not hasattr(local, "interpreter"):
-            local.interpreter = Interpreter(model_content=self._content, num_threads=1)
-            local.interpreter.allocate_tensors()
-            local.input = local.interpreter.get_input_details()[0]["index"]
-            outputs = local.interpreter.get_output_details()
-            local.outputs = [o["index"] for o in sorted(outputs, key=lambda o: o["name"])]
-        local.interpreter.tensor(local.input)()[0] = crop
-        local.interpreter.invoke()
-        return [local.interpreter.get_tensor(index) for index in local.outputs]
-
-
 def _converted(network: keras.Model) -> bytes:
-    """The network as a LiteRT model, or nothing. A conversion is kept for the next start."""
-    folder = os.environ.get("KERAS_ONN_CACHE") or platformdirs.user_cache_dir("keras_onn")
+    """The network as a LiteRT model, or nothing."""
     if BACKEND != "tensorflow":  # Only TensorFlow converts, but any backend can run the result.
-        kept = sorted(Path(folder).glob(f"{fingerprint(network)}-*.tflite"))
-        return _stored(kept[-1]) if kept else b""
+        paths = sorted(cache_folder().glob(f"{fingerprint(network)}-*.tflite"))
+        return kept(paths[-1]) if paths else b""
     import tensorflow as tf
 
-    path = Path(folder, f"{fingerprint(network)}-{tf.__version__}.tflite")
-    if content := _stored(path):
+    path = cache_folder() / f"{fingerprint(network)}-{tf.__version__}.tflite"
+    if content := kept(path):
         return content
     # A failure is not kept: its cause may lie in this process, and not in the network.
     if content := _convert(network):
-        with contextlib.suppress(OSError):  # Another process may be pruning too.
-            _prune(path.parent)
-        # Without a writable cache, the only loss is converting again.
-        with contextlib.suppress(OSError), atomic(path) as draft:
-            draft.write_bytes(content + _checksum(content))
+        keep(path, content)
     return content
-
-
-def _stored(path: Path) -> bytes:
-    """A kept conversion, or nothing if it is missing or damaged."""
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        content, checksum = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
-        if _checksum(content) == checksum:
-            return content
-    return b""
-
-
-def _checksum(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
-
-
-def _prune(folder: Path) -> None:
-    """Deletes the oldest conversions past `CACHE_BYTES`: each fine-tuning leaves one behind."""
-    ours = folder.glob("[0-9a-f]" * 32 + "-[0-9]*.tflite")
-    total = 0
-    for path in sorted(ours, key=lambda path: -path.stat().st_mtime):
-        total += path.stat().st_size
-        if total > CACHE_BYTES:
-            path.unlink()
 
 
 def _convert(network: keras.Model) -> bytes:

@@ -1,8 +1,8 @@
 """Images in, labels out."""
 
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, cast
 
@@ -13,52 +13,13 @@ from keras_onn.data.folders import find_images
 from keras_onn.data.images import Frame, Source, UnreadableImage, pixels_in
 from keras_onn.files import StrPath
 from keras_onn.inference.looks import Evidence, open_look
+from keras_onn.inference.prediction import Labeller, Prediction
 from keras_onn.parallel import batched, ordered_map
 from keras_onn.runs import Classifier, Run, load_trained
 
-__all__ = ["Embedding", "Prediction", "Predictor"]
+__all__ = ["Embedding", "Predictor"]
 
 Passes = int | Literal["all"] | None
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """The answer for one image. If `error` says why it is unreadable, the rest is empty.
-
-    Attributes:
-        path: The file; empty for an image that came as bytes or pixels.
-        label: The most probable class; `None` if a multi-label model finds no class. With a
-            normal class, it is `"anomaly"` for what is neither normal nor of a known class.
-        probability: Its probability.
-        probabilities: Every class's probability, by name.
-        passes: How many views or tiles the backbone read.
-        labels: For a multi-label model, the classes with a probability of at least a half.
-        error: Why there is no answer.
-        unfamiliar: Whether the image is unlike all that the model was trained on.
-        score: With a normal class: higher is less normal.
-
-    Example:
-
-    >>> Prediction("a.jpg", error="the file is empty").as_dict()
-    {'path': 'a.jpg', 'error': 'the file is empty'}
-    """
-
-    path: str
-    label: str | None = None
-    probability: float | None = None
-    probabilities: dict[str, float] = field(default_factory=dict, repr=False)
-    passes: int = 0
-    labels: list[str] | None = None
-    error: str | None = None
-    unfamiliar: bool = False
-    score: float | None = None
-
-    def as_dict(self) -> dict[str, Any]:
-        """The object that `predict --json` prints."""
-        answer = ("label", "probability") if self.labels is None else ("labels",)
-        rest = "probabilities", "passes", "unfamiliar", *["score"] * (self.score is not None)
-        names = ("error",) if self.error else (*answer, *rest)
-        return {name: getattr(self, name) for name in ("path", *names)}
 
 
 class Embedding(NamedTuple):
@@ -70,7 +31,7 @@ class Embedding(NamedTuple):
 
 
 class Predictor:
-    """Classifies images, reading no more views of each than it needs.
+    """Classifies images, reading no more views or tiles of each than it needs.
 
     An image is a path, a file's bytes, a Pillow image, or a uint8 RGB or grey array.
 
@@ -95,13 +56,14 @@ class Predictor:
         self.model = load_trained(run, false_alarms)
         self.class_names = list(self.model.class_names)
         self.multi_label = self.model.multi_label
+        self.label = Labeller(self.class_names, self.multi_label, self.model.normal)
         self.look = open_look(self.model, engine)
 
     def predict(self, paths: Source | Iterable[Source], passes: Passes = None) -> list[Prediction]:
         """One `Prediction` for each image, in order. A folder stands for the images in it.
 
         `passes` is a fixed number of views for every image, or `"all"`, in place of early exit.
-        A scan always reads all its tiles.
+        With either, a scan skips none of its tiles.
         """
         return list(self.stream(paths, passes))
 
@@ -113,7 +75,7 @@ class Predictor:
         for path, answer, error in self._map(
             lambda images: zip(*self.look(images, count), strict=True), paths
         ):
-            yield Prediction(path, error=error) if error else self._describe(path, *answer)
+            yield Prediction(path, error=error) if error else self.label(path, *answer)
 
     def embed(self, images: Source | Iterable[Source]) -> Iterator[Embedding]:
         """Like `keras_onn.embed`, but lazy: a named tuple `(path, vector, error)` an image."""
@@ -138,7 +100,7 @@ class Predictor:
     def count(self, passes: Passes) -> int | None:
         """`passes` as a number, or `None` for early exit."""
         if passes == "all":
-            return getattr(self.model, "passes", None)  # A scan's depend on the photo.
+            return getattr(self.model, "passes", sys.maxsize)  # A scan's depend on the photo.
         if passes is not None and (not isinstance(passes, Integral) or passes < 1):
             raise ValueError(f'`passes` must be a positive integer or "all". Received: {passes!r}')
         return passes
@@ -162,18 +124,6 @@ class Predictor:
         batches = batched(each_image(given), self.look.batch_size)
         for batch in ordered_map(run, batches, batch_pixels):
             yield from batch
-
-    def _describe(
-        self, path: str, probabilities: np.ndarray, passes: int, score: float, unfamiliar: bool
-    ) -> Prediction:
-        by_name = dict(zip(self.class_names, probabilities.tolist(), strict=True))
-        label = self.class_names[probabilities.argmax()]
-        labels = [name for name in by_name if by_name[name] >= 0.5] if self.multi_label else None
-        best, chance = (None, None) if labels == [] else (label, by_name[label])
-        level = None if self.model.normal is None else float(score)
-        return Prediction(
-            path, best, chance, by_name, int(passes), labels, None, bool(unfamiliar), level
-        )
 
 
 def each_image(images: Source | Iterable[Source]) -> Iterator[Source]:

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_onn.estimators.whitening import damping
+from keras_onn.estimators.whitening import damped
 from keras_onn.layers.resampling import Tensor
 
 
@@ -41,8 +41,7 @@ class EvidenceMap(keras.layers.Layer):
 
     def call(self, cells: Tensor) -> Tensor:
         cells = average_windows(cells, self.window)
-        scores, sketch = cells[..., : self.num_classes], cells[..., self.num_classes :]
-        logits = scores * damping(ops.mean(ops.square(sketch), axis=-1, keepdims=True))
+        logits = damped(cells, self.num_classes, ops)
         logits = logits + self.bias - self.growth * excess(cells, self.usual_cells)
         return ops.multiply(logits, (np.arange(self.num_classes) != self.normal).astype("float32"))
 

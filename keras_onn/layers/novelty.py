@@ -59,9 +59,10 @@ def as_patches(cells: Tensor) -> Tensor:
     return ops.average_pool(ops.average_pool(cells, 2 * POOL, POOL), 2, 1) + usual
 
 
-def as_cells(patches: Tensor, like: Tensor) -> Tensor:
-    """Each patch's value in its own cells of the map `like`."""
+def as_cells(patches: Tensor, cells: Tensor, like: Tensor) -> Tensor:
+    """The value of each patch of `cells`, in its place in the same photo's map `like`."""
     for axis in (1, 2):
-        places = ops.arange(ops.shape(like)[axis], dtype="int32")
+        count = ops.shape(like)[axis]
+        places = (2 * ops.arange(count, dtype="int32") + 1) * ops.shape(cells)[axis] // (2 * count)
         patches = ops.take(patches, places // POOL, axis=axis)
     return patches

@@ -40,11 +40,7 @@ class ReadTiles(keras.layers.Layer):
 
     def level(self, images: Tensor) -> tuple[Any, Any]:
         """The size at which `images` are read."""
-        size = ops.shape(images)[1:3]
-        if all(isinstance(side, int) for side in size):
-            height, width = level_size(size[0], size[1], self.frame)
-            return int(height), int(width)
-        return level_size(size[0], size[1], self.frame, ops)
+        return level_of(images, self.frame)
 
     def read(self, level: Tensor, rows: Axis, columns: Axis, tiles: Tensor) -> Tensor:
         """The maps of some tiles, which are numbered through all images, row by row."""
@@ -58,16 +54,25 @@ class ReadTiles(keras.layers.Layer):
     def call(self, images: Tensor) -> Tensor:
         size = self.level(images)
         level, xp = shrink(images, size), np if isinstance(size[0], int) else ops
-        axes = (self.tiling.axis(size[n], n, self.stride, xp) for n in (0, 1))
-        rows, columns = (Axis(*(ops.cast(x, "int32") for x in axis)) for axis in axes)
+        rows, columns = self.axes(size, xp)
         count = ops.shape(images)[0] * self.tiling.count(*size, xp)
+        return assemble(self.read_in_turns(level, rows, columns, count), rows, columns, ops)
+
+    def axes(self, size: Any, xp: Any = ops) -> list[Axis]:
+        axes = (self.tiling.axis(size[n], n, self.stride, xp) for n in (0, 1))
+        return [Axis(*(ops.cast(x, "int32") for x in axis)) for axis in axes]
+
+    def read_in_turns(
+        self, level: Tensor, rows: Axis, columns: Axis, count: Any, tiles: Tensor = None
+    ) -> Tensor:
+        """`read`, for the first `count` of `tiles`, or of all."""
         # Turns are of one size, so the last may repeat a tile.
         turns = -(-count // TILES_AT_ONCE)
         each = -(-count // turns)
-        tiles = ops.minimum(ops.arange(turns * each, dtype="int32"), count - 1)
+        places = ops.minimum(ops.arange(turns * each, dtype="int32"), count - 1)
+        tiles = places if tiles is None else ops.take(tiles, places)
         maps = ops.map(partial(self.read, level, rows, columns), ops.reshape(tiles, (turns, each)))
-        maps = ops.reshape(maps, (-1, *self.network.output_shape[1:]))[:count]
-        return assemble(maps, rows, columns, ops)
+        return ops.reshape(maps, (-1, *self.network.output_shape[1:]))[:count]
 
     def compute_output_spec(self, images: Tensor) -> Tensor:
         shape = images.shape[0], None, None, self.network.output_shape[-1]
@@ -84,3 +89,11 @@ class ReadTiles(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ReadTiles":
         return cls(**config | {"network": keras.saving.deserialize_keras_object(config["network"])})
+
+
+def level_of(images: Tensor, frame: Size | None) -> tuple[Any, Any]:
+    size = ops.shape(images)[1:3]
+    if all(isinstance(side, int) for side in size):
+        height, width = level_size(size[0], size[1], frame)
+        return int(height), int(width)
+    return level_size(size[0], size[1], frame, ops)

@@ -6,6 +6,9 @@ from typing import Any, Literal
 from keras_onn.backbones import build_backbone
 from keras_onn.backbones.variants import with_pool_dropout
 
+BACKBONE_OPTIONS = ("backbone", "weights", "crop_size", "feature_layer")
+ALL_TILES = 80_000  # Of all photos: the most that a scan's level may have to be read unasked.
+
 
 @dataclass(frozen=True)
 class ONNPreset:
@@ -18,7 +21,10 @@ class ONNPreset:
         pool_dropout: The dropout rate after each max pooling layer.
         training: `"solve"` fits heads in closed form; `"paper"` runs the paper's four stages.
         finetune_epochs: Epochs of focal point training; for the paper, the most in each stage.
-        early_exit: Whether `train` lets the model stop before it has read every view.
+        is_thrifty: Whether `train` prefers a cheaper model that is about as good, and lets it stop
+            before it has read every view or tile.
+        scanners: Other backbones for the scans, each with its own `ALL_TILES`. A backbone that the
+            user describes replaces them.
     """
 
     description: str
@@ -27,7 +33,8 @@ class ONNPreset:
     pool_dropout: float = 0.0
     training: Literal["solve", "paper"] = "solve"
     finetune_epochs: int = 0
-    early_exit: bool = True
+    is_thrifty: bool = True
+    scanners: dict[str, int] = field(default_factory=dict)
 
     def arguments(self, **overrides: Any) -> dict[str, Any]:
         """The arguments of `ONN`, with the backbone built."""
@@ -35,8 +42,7 @@ class ONNPreset:
         if "base_size" in overrides:
             arguments.pop("zoom", None)
         arguments |= overrides
-        names = ("backbone", "weights", "crop_size", "feature_layer")
-        backbone = build_backbone(*(arguments.pop(name, None) for name in names))
+        backbone = build_backbone(*(arguments.pop(name, None) for name in BACKBONE_OPTIONS))
         if self.pool_dropout:
             backbone = with_pool_dropout(backbone, self.pool_dropout)
         return arguments | {"backbone": backbone}
@@ -56,10 +62,11 @@ ONN_PRESETS = {
     "onn_resnet50": ONNPreset("A frozen ResNet50, on six views.", "ResNet50", {"levels": 2}),
     "onn_vgg16": ONNPreset("A frozen VGG16, on six views.", "VGG16", {"levels": 2}),
     "onn_accurate": ONNPreset(
-        "The most accurate: ConvNeXt-Tiny from ImageNet-22k, always on six views.",
+        "The best of ConvNeXt-Tiny on six views, and scans by MobileNetV3 and DINOv2.",
         "ConvNeXtTiny",
         {"levels": 2},
-        early_exit=False,
+        is_thrifty=False,
+        scanners={"MobileNetV3Large": ALL_TILES, "DINOv2Small": 12_000},
     ),
     "onn_vgg16_l4": _paper(levels=4, zoom=1.683),
     "onn_vgg16_l8": _paper(levels=8, zoom=1.25),

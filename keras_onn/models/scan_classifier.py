@@ -16,6 +16,7 @@ from keras_onn.layers.evidence_map import EvidenceMap
 from keras_onn.layers.novelty import Novelty, as_cells, as_patches
 from keras_onn.layers.read_tiles import ReadTiles
 from keras_onn.layers.resampling import Tensor
+from keras_onn.layers.scout import Scout
 from keras_onn.layers.verdict import Judged, Verdict, judged, with_anomaly
 from keras_onn.models.classes import make_verdict, name_classes, place_of_normal
 from keras_onn.models.pixel_classifier import PixelClassifier, check_pixels
@@ -48,6 +49,8 @@ class ScanClassifier(PixelClassifier, keras.Model):
         class_names: The classes' names. By default their numbers.
         has_verdict: Whether to add the layers that `train` fits to tell unfamiliar photos and, with
             a normal class, novelty. The class `anomaly` then follows the others.
+        scout_frame: A coarser `frame` for the verdict to read. `train` fits it to say which tiles
+            `Predictor` and the exports may skip; the model itself reads them all.
 
     Example:
 
@@ -70,6 +73,7 @@ class ScanClassifier(PixelClassifier, keras.Model):
         multi_label: bool = False,
         class_names: Sequence[str] | None = None,
         has_verdict: bool = False,
+        scout_frame: SizeLike | None = None,
         trainable: bool = True,
         name: str = "scan_classifier",
     ) -> None:
@@ -78,6 +82,9 @@ class ScanClassifier(PixelClassifier, keras.Model):
             raise ValueError(f"`depth` must be one of {tuple(DEPTHS)}. Received: depth={depth!r}")
         blank = place_of_normal(normal, names, multi_label)
         size = None if frame is None else as_size(frame, "frame")
+        coarse = None if scout_frame is None else as_size(scout_frame, "scout_frame")
+        if coarse and not (has_verdict and depth == "middle"):
+            raise ValueError('`scout_frame` needs `has_verdict=True` and `depth="middle"`.')
 
         # Layers.
         cells: Any = backbone
@@ -86,22 +93,13 @@ class ScanClassifier(PixelClassifier, keras.Model):
         if cells is None:
             raise ValueError("A scan needs a backbone whose graph shows a feature map.")
         tiling = Tiling(tuple(cells.input_shape[1:3]))
-        # Only the strongest cells get gradients. From positive weights, those are the liveliest.
-        start = keras.initializers.RandomUniform(0, 2 / cells.output_shape[-1])
-        scores = layers.Dense(len(names), kernel_initializer=start, name="scores")
-        # Until `train` has seen what is usual, no cell counts as more unusual than another.
-        sketch = layers.Dense(
-            SKETCH, None, True, "zeros", "ones", trainable=False, name="sketch", dtype="float32"
-        )
         verdict, outputs = make_verdict(has_verdict, names, normal)
-        readers, projection, novelty = [scores, sketch], None, None
-        if has_verdict and normal is not None:
-            projection = layers.Dense(SKETCH, trainable=False, name="projection", dtype="float32")
-            readers, novelty = [*readers, projection], Novelty(name="novelty")
-        tiles = keras.Input((*tiling.crop, 3))
-        features = cells(tiles)
-        network = keras.Model(tiles, ops.concatenate([read(features) for read in readers], -1))
-        stride = DEPTHS[depth].stride(tiling)
+        novelty = Novelty(name="novelty") if has_verdict and normal is not None else None
+        network = _network(cells, len(names), novelty is not None)
+        stride, scout = DEPTHS[depth].stride(tiling), None
+        if coarse:
+            scout = Scout(network, stride, coarse, size, len(names), name="scout")
+            network = _network(cells, len(names), is_brief=True)
         reader = ReadTiles(network, stride, size, name="tiles")
         mapper = EvidenceMap(len(names), blank, DEPTHS[depth].window, name="evidence")
         pool = TopCells(name="top_cells")
@@ -110,14 +108,15 @@ class ScanClassifier(PixelClassifier, keras.Model):
 
         # Graph.
         images = keras.Input((None, None, 3), name="images")
-        super().__init__(inputs=images, outputs=head(reader(images))[0].probabilities, name=name)
+        answers = head(*(read(images) for read in (reader, scout) if read))[0]
+        super().__init__(inputs=images, outputs=answers.probabilities, name=name)
         if not trainable:
             self.trainable = False
 
         # Config.
-        self.backbone, self.scores, self.sketch = cells, scores, sketch
+        self.backbone, self.scores = cells, network.get_layer("scores")
         self.reader, self.mapper, self.pool, self.squash = reader, mapper, pool, squash
-        self.projection, self.novelty, self.verdict = projection, novelty, verdict
+        self.scout, self.novelty, self.verdict = scout, novelty, verdict
         self._head = head
         self.class_names = outputs
         self.num_classes = len(outputs)
@@ -125,6 +124,7 @@ class ScanClassifier(PixelClassifier, keras.Model):
         self.normal = normal
         self.depth = depth
         self.frame = size
+        self.scout_frame = coarse
         self._untrained = self._head_hash()
 
     def _head_weights(self) -> Sequence[keras.Variable]:
@@ -133,13 +133,14 @@ class ScanClassifier(PixelClassifier, keras.Model):
     def evidence(self, images: Tensor) -> Tensor:
         """Each cell's logits, `(batch, rows, columns, classes)`, counted from the top left."""
         check_pixels(images)
-        return self.assess(self.reader(images))[1]
+        return self.assess(*(read(images) for read in (self.reader, self.scout) if read))[1]
 
-    def assess(self, cells: Tensor) -> tuple[Judged, Tensor]:
-        """The answers, and the evidence maps behind them, from the cells that `reader` gives."""
-        answers, evidence, novelty = self._head(cells)
+    def assess(self, cells: Tensor, coarse: Tensor = None) -> tuple[Judged, Tensor]:
+        """The answers and their evidence maps, from the cells of `reader` and of any `scout`."""
+        answers, evidence, novelty = self._head(cells, coarse)
         if novelty is not None and self.verdict is not None:
-            evidence = with_anomaly(evidence, as_cells(novelty, evidence), self.verdict.anomaly)
+            novelty = as_cells(novelty, cells if coarse is None else coarse, evidence)
+            evidence = with_anomaly(evidence, novelty, self.verdict.anomaly)
         return answers, evidence
 
     def describe(self, cells: Tensor) -> tuple[Tensor, ...]:
@@ -156,13 +157,30 @@ class ScanClassifier(PixelClassifier, keras.Model):
         return np.array([name != self.normal for name in self.class_names])
 
     def get_config(self) -> dict[str, Any]:
-        names = ("depth", "frame", "normal", "multi_label", "name", "trainable")
+        names = ("depth", "frame", "scout_frame", "normal", "multi_label", "name", "trainable")
         config = {
             "backbone": keras.saving.serialize_keras_object(self.backbone),
             "class_names": list(self.class_names)[: self.mapper.num_classes],
             "has_verdict": self.verdict is not None,
         }
         return config | {name: getattr(self, name) for name in names} | self._state()
+
+
+def _network(
+    cells: keras.Model, classes: int, has_novelty: bool = False, is_brief: bool = False
+) -> keras.Model:
+    """From a tile to each cell's scores, its sketch (in brief, its length) and its projection."""
+    tiles = keras.Input(cells.input_shape[1:])
+    features, fixed = cells(tiles), {"trainable": False, "dtype": "float32"}
+    # Only the strongest cells get gradients. From positive weights, those are the liveliest.
+    start = keras.initializers.RandomUniform(0, 2 / cells.output_shape[-1])
+    scores = layers.Dense(classes, kernel_initializer=start, name="scores")(features)
+    # Until `train` has seen what is usual, no cell counts as more unusual than another.
+    sketch = layers.Dense(SKETCH, None, True, "zeros", "ones", name="sketch", **fixed)(features)
+    if is_brief:
+        sketch = ops.sqrt(ops.mean(ops.square(sketch), axis=-1, keepdims=True))
+    rest = [layers.Dense(SKETCH, name="projection", **fixed)(features)] if has_novelty else []
+    return keras.Model(tiles, ops.concatenate([scores, sketch, *rest], -1))
 
 
 @dataclass(frozen=True)
@@ -181,9 +199,11 @@ class _Head:
         descriptor = ops.mean(ops.cast(cells[..., start:stop], "float32"), axis=(1, 2))
         return cells[..., :stop], descriptor, cells[..., stop:]
 
-    def __call__(self, cells: Tensor) -> tuple[Judged, Tensor, Tensor | None]:
-        learnt, descriptor, projected = self.split(cells)
-        evidence = self.mapper(learnt if self.novelty else cells)
+    def __call__(
+        self, cells: Tensor, coarse: Tensor = None
+    ) -> tuple[Judged, Tensor, Tensor | None]:
+        learnt, descriptor, projected = self.split(cells if coarse is None else coarse)
+        evidence = self.mapper(learnt if self.novelty and coarse is None else cells)
         probabilities = self.squash(self.pool(evidence))
         if self.novelty is None:
             return (

@@ -27,5 +27,7 @@ def describe_presets() -> tuple[list[dict[str, Any]], str]:
 def _licence(preset: str) -> str:
     if preset not in ONN_PRESETS:
         return ""
-    checkpoint = CHECKPOINTS[ONN_PRESETS[preset].backbone]
-    return checkpoint.licence + " *" * checkpoint.is_from_imagenet
+    names = ONN_PRESETS[preset].backbone, *ONN_PRESETS[preset].scanners
+    checkpoints = [CHECKPOINTS[name] for name in names]
+    licences = ", ".join(dict.fromkeys(each.licence for each in checkpoints))
+    return licences + " *" * any(each.is_from_imagenet for each in checkpoints)

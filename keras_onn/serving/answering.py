@@ -78,7 +78,7 @@ class Answerer(Predictor):
             return self.look.read(upload), image_size(upload)
 
     def _row(self, *answer: Any) -> dict[str, Any]:
-        result = self._describe("", *answer[:-1])
+        result = self.label("", *answer[:-1])
         found = vars(result) | {
             "probabilities": list(result.probabilities.values()),
             "label": result.label if result.labels is None else SEPARATOR.join(result.labels),

@@ -1,7 +1,7 @@
 """Prediction as TensorFlow graphs: the models' own steps, with photos cut inside the graph."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -10,12 +10,14 @@ import tensorflow as tf
 from keras_onn.inference.looking import Looking, Read
 from keras_onn.inference.looks import fixed_input, input_size, judge_whole
 from keras_onn.inference.regions import strongest_box
-from keras_onn.layers.resampling import Tensor, resample
+from keras_onn.layers.read_tiles import ReadTiles
+from keras_onn.layers.resampling import Tensor, resample, shrink
 from keras_onn.layers.verdict import Judged
 from keras_onn.models import ONN, ScanClassifier
 from keras_onn.models.view_evidence import cell_logits, paint
 from keras_onn.runs import Classifier
 from keras_onn.serving.outputs import SEPARATOR, has_box, output_names
+from keras_onn.tiling import assemble
 
 LUMA = [[0.299], [0.587], [0.114]]  # Pillow's conversion to grey
 CROPS_AT_ONCE = 16
@@ -55,21 +57,56 @@ def call_whole(model: Classifier, image_at: ImageAt, count: Tensor) -> Outputs:
     return Outputs.of(judge_whole(model, images), passes, boxes)
 
 
-def scan_outputs(model: ScanClassifier, cells: Tensor, level: Tensor, size: Tensor) -> Outputs:
-    """For one photo of `size`, from its tiles' joined maps at `level`."""
-    answers, evidence = model.assess(cells)
-    answer = Judged(*(each[0] for each in answers))
-    spanned = tf.cast(tf.shape(evidence)[1:3] * model.reader.stride, "float32")
-    found = model.has_evidence(), model.multi_label, spanned / tf.cast(level, "float32"), size
-    passes = model.reader.tiling.count(level[0], level[1], keras.ops)
-    box = strongest_box(evidence[0], answer.probabilities, *found)
-    return Outputs.of(answer, tf.convert_to_tensor(passes, "int32"), box)
+def in_turns(reader: ReadTiles, level: Tensor, tiles: Tensor) -> Tensor:
+    """The maps of some tiles of one photo."""
+    rows, columns = reader.axes(tf.shape(level)[1:3])
+    return reader.read_in_turns(level, rows, columns, tf.size(tiles), tiles)
 
 
-def scan_photo(model: ScanClassifier, image: Tensor, size: Tensor) -> Outputs:
+def scan_photo(
+    model: ScanClassifier,
+    image: Tensor,
+    size: Tensor,
+    read: Callable[[ReadTiles, Tensor, Tensor], Tensor] = in_turns,
+    resize: Callable[[Tensor, Any], Tensor] = shrink,
+) -> Outputs:
     """For one image of any shape, which stands for a photo of `size`."""
+    reader, scout = model.reader, model.scout
     images = tf.ensure_shape(image, (None, None, 3))[None]
-    return scan_outputs(model, model.reader(images), model.reader.level(images), size)
+    level = reader.level(images)
+
+    def shrunk(images: Tensor, size: Any) -> Tensor:
+        """Rounds each axis in turn, as Pillow did in training: novelty notices even that noise."""
+        for step in ((tf.shape(images)[1], size[1]), size):
+            images = tf.floor(tf.reshape(resize(images, step), (1, *step, 3)) + 0.5)
+        return images
+
+    images = shrunk(images, level)
+
+    def cells_of(reader: ReadTiles, images: Tensor, level: Any, wanted: Tensor = None) -> tuple:
+        """The joined map, and how many tiles were read for it."""
+        tiles = tf.range(reader.tiling.count(level[0], level[1], keras.ops))
+        if wanted is None:
+            maps = read(reader, images, tiles)
+        else:
+            tiles, flags = tf.cast(tf.where(wanted)[:, 0], "int32"), tf.cast(wanted, "int32")
+            maps = tf.pad(read(reader, images, tiles), [(1, 0), (0, 0), (0, 0), (0, 0)])
+            maps = tf.gather(maps, tf.cumsum(flags) * flags)  # The others get the zeros.
+        rows, columns = reader.axes(level)
+        return assemble(maps, rows, columns, keras.ops), tf.size(tiles)
+
+    coarse, wanted, glances = None, None, 0
+    if scout is not None:
+        smaller = scout.level(images)
+        coarse, glances = cells_of(scout, shrunk(images, smaller), smaller)
+        wanted = scout.rule.wanted(coarse[0], smaller, level, scout.tiling, scout.stride, keras.ops)
+    cells, passes = cells_of(reader, images, level, wanted)
+    answers, evidence = model.assess(cells, coarse)
+    answer = Judged(*(each[0] for each in answers))
+    spanned = tf.cast(tf.shape(evidence)[1:3] * reader.stride, "float32")
+    found = model.has_evidence(), model.multi_label, spanned / tf.cast(level, "float32"), size
+    box = strongest_box(evidence[0], answer.probabilities, *found)
+    return Outputs.of(answer, glances + passes, box)
 
 
 def squasher(model: Classifier) -> Callable[[Tensor, Tensor], Outputs]:

@@ -41,8 +41,8 @@ def _answer(model: Classifier) -> Callable[[Tensor], Outputs]:
     def answer(image: Tensor) -> Outputs:
         size = tf.shape(image)[:2]
         if squash is None:
-            return scan_photo(model, resized(image, model.reader.level(image[None])), size)
-        small = resized(image, tf.minimum(size, input_size(model)))
+            return scan_photo(model, image, size, resize=resized)
+        small = resized(image[None], tf.minimum(size, input_size(model)))[0]
         return Outputs(*(output[0] for output in squash(small, size)))
 
     return answer

@@ -47,9 +47,9 @@ def to_onnx(
     return proto
 
 
-def resized(image: Tensor, size: Tensor) -> Tensor:
-    """A uint8 image at `size`, in float32. ONNX has Pillow's filter, and it is faster than ours."""
-    return tf.raw_ops.ResizeArea(images=image[None], size=size)[0]  # A stand-in: see `_resize`.
+def resized(images: Tensor, size: Tensor) -> Tensor:
+    """Images at `size`, in float32. ONNX has Pillow's filter, and it is faster than ours."""
+    return tf.raw_ops.ResizeArea(images=images, size=size)  # A stand-in: see `_resize`.
 
 
 class _Constants(keras.StatelessScope):

@@ -8,7 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_onn.inference.looks import HEADROOM, fixed_input, input_size
+from keras_onn.inference.looks import fixed_input, input_size
+from keras_onn.inference.scanning import HEADROOM
 from keras_onn.layers.resampling import Tensor, shrink
 from keras_onn.models import ScanClassifier
 from keras_onn.runs import Classifier
@@ -25,7 +26,7 @@ UNLIMITED = 2**20  # A side that no JPEG has, so that none is decoded at a reduc
 def write_saved_model(model: Classifier, folder: Path) -> None:
     if isinstance(model, ScanClassifier):
         answer, size = partial(_scan, model), model.frame or model.reader.tiling.crop
-        least = (HEADROOM * max(size) if model.frame else UNLIMITED,) * 2
+        least = (int(HEADROOM * max(size)) if model.frame else UNLIMITED,) * 2
     else:
         answer = partial(_squash, model, None if fixed_input(model) else ViewGraph(model))
         least = size = input_size(model)

@@ -1,7 +1,5 @@
 """The cells inside the boxes that the user drew, at one level of a scan."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from PIL import Image
 
@@ -25,15 +23,15 @@ class BoxedCells:
     """Reads the boxed cells of `photos` into the store of `level`, and back as `Marks`."""
 
     def __init__(self, level: CellFeatures, problem: Problem, photos: np.ndarray) -> None:
-        self.level, self.problem = level, problem
+        self.level, self.photos, self._names = level, photos, problem.class_names
         by_digest: dict[str, dict[str, list[Box]]] = {}
         for record in problem.some(photos):
             for box in record.boxes:
                 if box.label != problem.normal:
                     by_digest.setdefault(record.digest, {}).setdefault(box.label, []).append(box)
         self._boxes = {key: sorted(each.items())[:MOST_LABELS] for key, each in by_digest.items()}
-        self._photos = [n for n in photos if problem.records[n].digest in self._boxes]
-        self.records = problem.some(np.array(self._photos, int))
+        self._places = np.flatnonzero([r.digest in self._boxes for r in problem.some(photos)])
+        self.records = problem.some(photos[self._places])
         self._labels = max(map(len, self._boxes.values()), default=0)
         self.windows = {
             key_of("cells", key, self._boxes): self._labels * KEPT * each.whiten.kernel.shape[1]
@@ -66,16 +64,16 @@ class BoxedCells:
             for (key, length), each in zip(self.windows.items(), kept, strict=True)
         }
 
-    def load(self, depth: int, photos: np.ndarray) -> Marks | None:
+    def load(self, depth: int) -> Marks | None:
         """With each mark's photo as a place in `photos`."""
         if not self.records:
             return None
         key, length = list(self.windows.items())[depth]
         cells = self.level.store.read(self.records, [key], length)
         cells = cells.reshape(len(self.records), self._labels, KEPT, -1)
-        marks: Sequence[tuple[int, int, np.ndarray]] = [
-            (int(np.searchsorted(photos, photo)), self.problem.class_names.index(label), own)
-            for photo, record, rows in zip(self._photos, self.records, cells, strict=True)
+        marks = [
+            (place, self._names.index(label), own)
+            for place, record, rows in zip(self._places, self.records, cells, strict=True)
             for (label, _), own in zip(self._boxes[record.digest], rows, strict=False)
             if label in record.labels
         ]

@@ -18,6 +18,13 @@ from keras_onn.estimators.selection import paired_difference, select
 from keras_onn.inference.metrics import encode
 from keras_onn.runs import Classifier
 
+PASSES, FEWEST_PHOTOS, MOST_PHOTOS = 40_000, 300, 2000
+
+
+def photos_within(passes: float) -> int:
+    """How many photos to read once more, after the choice, if each takes `passes`."""
+    return int(np.clip(PASSES / passes, FEWEST_PHOTOS, MOST_PHOTOS))
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
@@ -63,6 +70,7 @@ class Problem:
         records: The photos, in an order that follows from their content.
         targets: `(photos, classes)`, multi-hot.
         normal: The name of the class that means "nothing found".
+        is_thrifty: Whether a cheaper candidate wins if it is about as good.
     """
 
     records: Sequence[Record]
@@ -71,6 +79,7 @@ class Problem:
     class_names: Sequence[str]
     multi_label: bool
     normal: str | None
+    is_thrifty: bool = True
 
     @classmethod
     def of(cls, data: Collection, normal: str | None = None) -> "Problem":
@@ -134,7 +143,10 @@ class Problem:
         """
         photos = functools.reduce(np.intersect1d, (candidate.photos for candidate in candidates))
         losses, weights = zip(*(self.losses(*c.judged(photos)) for c in candidates), strict=True)
-        costs = [math.ceil(each.passes.mean()) - (each is holder) / 2 for each in candidates]
+        costs = [
+            self.is_thrifty * math.ceil(each.passes.mean()) - (each is holder) / 2
+            for each in candidates
+        ]
         return candidates[select(losses, costs, weights[0])]
 
     def is_clearly_better(self, challenger: Candidate, holder: Candidate) -> bool:

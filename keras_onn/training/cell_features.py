@@ -19,13 +19,13 @@ from keras_onn.data.checking import unchanged_bytes
 from keras_onn.data.images import decode_image, image_size, shrink_image
 from keras_onn.data.records import Record
 from keras_onn.data.views import cut_view
-from keras_onn.estimators.cell_head import TOP, top_mean
+from keras_onn.estimators.cell_head import TOP
 from keras_onn.estimators.linear import Linear, Moments
 from keras_onn.estimators.whitening import Rarest, Whitening, damping
 from keras_onn.geometry import Size
 from keras_onn.inference.backend import in_numpy
 from keras_onn.inference.engine import lazy_engine
-from keras_onn.inference.looks import HEADROOM, read_bands
+from keras_onn.inference.scanning import HEADROOM, read_bands
 from keras_onn.layers.evidence_map import average_windows
 from keras_onn.parallel import batched, ordered_map, progress
 from keras_onn.tiling import Tiling, level_size
@@ -97,7 +97,7 @@ class CellFeatures:
 
     def least_size(self, size: Size) -> Size:
         height, width = level_size(*size, self.frame)
-        return HEADROOM * height, HEADROOM * width
+        return int(HEADROOM * height), int(HEADROOM * width)
 
     def read(
         self, record: Record, image: Image.Image, size: Size, keys: set[str]
@@ -113,16 +113,17 @@ class CellFeatures:
         key, length = list(self.windows.items())[depth]
         return self.store.read(records, [key], length).reshape(-1, *self._shapes[depth])
 
-    def logits(self, record: Record, depth: int, head: Linear) -> np.ndarray:
-        """What a head on bags gives for all of a photo's cells."""
+    def scores(self, record: Record, depth: int, head: Linear) -> np.ndarray:
+        """What a head on bags gives for all of a photo's cells: `(rows, columns, classes)`."""
         size, whitening = image_size(data := unchanged_bytes(record)), self.whitenings[depth]
         image = decode_image(data, self.least_size(size), self.store.value_range)
         linear, scores = whitening.whiten.then(head.kernel), []
         for place, band in self.reader.cells(shrink_image(image, level_size(*size, self.frame))):
             if place == depth:
                 rows = band.reshape(-1, band.shape[2])
-                scores.append(linear(rows) * damping(whitening.rarity(rows))[:, None])
-        return top_mean(np.concatenate(scores).T) + head.bias
+                damped = linear(rows) * damping(whitening.rarity(rows))[:, None]
+                scores.append(damped.reshape(*band.shape[:2], -1))
+        return np.concatenate(scores) + head.bias
 
     def _whitenings(self, sample: Sequence[Record]) -> bytes:
         def some_cells(record: Record) -> list[tuple[int, np.ndarray]]:

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from keras_onn.backbones import build_backbone
 from keras_onn.backbones.own_head import OwnHead
 from keras_onn.data.collection import Collection
 from keras_onn.estimators.losses import activate
 from keras_onn.geometry import as_size
 from keras_onn.models import ONN
-from keras_onn.models.onn_presets import ONNPreset
+from keras_onn.models.onn_presets import ALL_TILES, BACKBONE_OPTIONS, ONNPreset
 from keras_onn.training.candidates import Candidate, Choice, Problem
 from keras_onn.training.copies import with_copies_marked
 from keras_onn.training.frozen import Scans, Views
 from keras_onn.training.gradient import GradientTrainer
+from keras_onn.training.levels import MOST_PHOTOS
 from keras_onn.training.scan_tuning import tune_scan
-from keras_onn.training.scans import MOST_PHOTOS
 from keras_onn.training.store import Reader, Store
 from keras_onn.training.view_features import ViewFeatures
 
@@ -43,8 +44,13 @@ def choose_model(
     model, fitted = _on_views(arguments, data), data.split("train") + data.split("val")
     short_side = options.get("base_size") and min(as_size(options["base_size"], "base_size"))
     defects = sum(record.labels != (normal,) for record in fitted)
+    views, scanners = Views(model, store), {"Scan": (model.backbone, ALL_TILES)}
+    if preset.scanners and options.keys().isdisjoint(BACKBONE_OPTIONS):
+        scanners = {
+            f"{name} scan": (build_backbone(name), tiles) for name, tiles in preset.scanners.items()
+        }
     # One defect cannot be both fitted on and held out, so it says nothing of any candidate.
-    views, scans = Views(model, store), Scans(model, data, store, short_side, defects > 1)
+    scans = Scans(scanners, data, store, short_side, defects > 1)
     is_settled = defects <= 1 and bool(scans.levels)
     if not defects and not is_settled:
         raise ValueError("Learning from good parts alone needs a backbone with a feature map.")
@@ -57,7 +63,7 @@ def choose_model(
         readers.append(views.everywhere)
     store.fill(fitted, readers)
     data = with_copies_marked(data, views.centred)
-    problem = Problem.of(data, normal)
+    problem = replace(Problem.of(data, normal), is_thrifty=preset.is_thrifty)
 
     logger.info("Fitting the heads.")
     if is_settled:
@@ -69,7 +75,7 @@ def choose_model(
         return Choice(next(iter(scans.heads)), notes=notes), problem, data
     choice = views.rivals(problem)
     scans.challenge(problem, choice)
-    views.challenge(problem, choice, preset.early_exit)
+    views.challenge(problem, choice, preset.is_thrifty)
     scans.favour(problem, choice)
     choice.rivals += _own_classifier(own_head, views.centred, problem)
     trainer = GradientTrainer(problem, data, store)
@@ -82,7 +88,7 @@ def choose_model(
     elif epochs:
         tuned = trainer.finetune(model, epochs)
         again = (views := Views(tuned, store)).rivals(trainer.problem)
-        views.challenge(trainer.problem, again, preset.early_exit)
+        views.challenge(trainer.problem, again, preset.is_thrifty)
         newcomers = [replace(each, name=f"{each.name}, fine-tuned") for each in again.candidates]
         trainer.challenge(choice, newcomers, "Fine-tuning")
         model = model if choice.chosen is frozen else tuned
@@ -98,8 +104,10 @@ def choose_model(
         )
     if choice.chosen is not frozen:
         problem = trainer.problem  # It has seen the other folds.
+    elif preset.is_thrifty:
+        scans.scout(choice, data.seed)
     by_passes = choice.chosen.by_passes
-    if preset.early_exit and by_passes and not by_passes[-2]["stopped"]:
+    if preset.is_thrifty and by_passes and not by_passes[-2]["stopped"]:
         choice.notes.append(
             "Images seldom or never stop early: the held-out ones could not show that this is "
             "safe. It needs more images, above all of rare classes."

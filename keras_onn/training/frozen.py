@@ -13,7 +13,9 @@ from keras_onn.parallel import progress
 from keras_onn.training.boxed_cells import BoxedCells
 from keras_onn.training.candidates import Candidate, Choice, Problem
 from keras_onn.training.cell_features import CellFeatures, CellReader
-from keras_onn.training.scans import MOST_PHOTOS, ScanHead, plan_frames, scanned_photos
+from keras_onn.training.levels import MOST_PHOTOS, plan_frames, scanned_photos
+from keras_onn.training.scans import ScanHead
+from keras_onn.training.scouts import with_scout
 from keras_onn.training.store import Store
 from keras_onn.training.view_features import ViewFeatures
 from keras_onn.training.views import POOLED, ViewHead
@@ -69,48 +71,58 @@ class Views:
 
 
 class Scans:
-    """The candidates on cells. There are none if the backbone shows no feature map.
+    """The candidates on cells. There are none if no backbone shows a feature map.
 
     Args:
-        model: Gives the backbone.
+        backbones: By the title of their scans, each with its `all_tiles` for `plan_frames`.
         data: The photos.
         store: Where their cells are kept.
-        short_side: Of the finest level, if the user has set it.
-        may_choose: Whether the labels can tell levels apart. If not, there is only `default`.
+        short_side: As for `plan_frames`.
+        may_choose: Whether the labels can tell scans apart. If not, there is only `default`.
 
     Attributes:
-        default: The candidate to take without evidence: the middle layers, at the user's level or
-            else at the finest below the photos' own, whose last octave is mostly grain.
+        default: The candidate to take without evidence: the first backbone's middle layers, at the
+            user's level or else at the finest below the photos' own, whose last octave is mostly
+            grain.
     """
 
     def __init__(
-        self, model: ONN, data: Collection, store: Store, short_side: int | None, may_choose: bool
+        self,
+        backbones: dict[str, tuple[Backbone, int]],
+        data: Collection,
+        store: Store,
+        short_side: int | None,
+        may_choose: bool,
     ) -> None:
-        self._backbone, self._sizes, self._store = model.backbone, data.sizes, store
+        self._sizes, self._store = data.sizes, store
         self._records = sorted(data.split("train") + data.split("val"), key=lambda r: r.digest)
         self._records = self._records[:MOST_PHOTOS]
         self._depths = list(DEPTHS) if may_choose else ["middle"]
-        self._dearer: list[Size] = []
+        self._is_given = bool(short_side)
+        self._backbones: dict[CellReader, tuple[Backbone, str]] = {}
+        self._dearer: list[CellFeatures] = []
         self.levels: list[CellFeatures] = []
         self.heads: dict[Candidate, ScanHead] = {}
         self.default: Candidate | None = None
-        if network := cell_backbone(model.backbone, list(DEPTHS)):
-            self._reader = CellReader(network, store.engine)
-            sizes = [data.sizes[record.digest] for record in self._records]
-            frames, dearer = plan_frames(sizes, self._reader.tiling, short_side)
-            self._frame = frames[0] if short_side or dearer else frames[:2][-1]
-            frames, self._dearer = (frames, dearer) if may_choose else ([self._frame], [])
-            self.levels = [self._level(frame) for frame in reversed(frames)]
+        sizes = [data.sizes[record.digest] for record in self._records]
+        for title, (backbone, all_tiles) in list(backbones.items())[: None if may_choose else 1]:
+            if not (network := cell_backbone(backbone, list(DEPTHS))):
+                continue
+            reader = CellReader(network, store.engine)
+            frames, dearer = plan_frames(sizes, reader.tiling, all_tiles, short_side)
+            if not self._backbones:  # The others are too slow to go beyond their tiles.
+                self._usual = reader, frames[0] if short_side or dearer else frames[:2][-1]
+                frames, dearer = (frames, dearer) if may_choose else ([self._usual[1]], [])
+                self._dearer = [self._level(reader, frame) for frame in dearer]
+            self._backbones[reader] = backbone, title
+            self.levels += [self._level(reader, frame) for frame in reversed(frames)]
 
     def fit(self, problem: Problem, others: Sequence[Candidate] = ()) -> list[str]:
         """Fills `heads`, and returns notes. Costly levels are read only if all do poorly."""
         levels, dearer, scored = self.levels, list(self._dearer), problem.folds.scored
-        photos, keys = scanned_photos(problem), []
+        keys: list[str] = []
         while levels:
-            boxed = [BoxedCells(level, problem, photos) for level in levels]
-            if problem.defects:
-                self._store.fill(problem.some(photos), levels)
-                self._store.fill(boxed[0].records, boxed)
+            boxed = self._read(levels, problem)
             keys += [
                 key
                 for each in boxed
@@ -118,19 +130,18 @@ class Scans:
             ]
             jobs = [(each, depth) for each in boxed for depth in self._depths]
             for each, depth in progress(jobs, "Fitting the scans", len(jobs)):
-                head = ScanHead(
-                    problem, each.level, photos, each, depth, self._backbone, self._sizes
-                )
+                backbone, title = self._backbones[each.level.reader]
+                head = ScanHead(problem, each, depth, backbone, self._sizes, title)
                 self.heads[candidate := head.candidate()] = head
-                if (each.level.frame, depth) == (self._frame, "middle"):
+                if (each.level.reader, each.level.frame, depth) == (*self._usual, "middle"):
                     self.default = candidate
             best = min(problem.loss(*each.judged()) for each in (*others, *self.heads))
             is_poor = best > POOR * problem.loss(problem.blind_guess(len(scored)), scored)
-            levels = [self._level(dearer.pop(0))] if dearer and is_poor else []
+            levels = [dearer.pop(0)] if dearer and is_poor else []
         self._store.keep_only("cells", keys)
         if not dearer:
             return []
-        side = max(min(dearer[-1]), *self._backbone.crop_size)
+        side = max(min(dearer[-1].frame), *dearer[-1].reader.tiling.crop)
         return [
             f"To save time, no scan read the photos at their full size. --base-size {side} does."
         ]
@@ -155,15 +166,36 @@ class Scans:
         if choice.chosen in self.heads or not problem.is_clearly_better(choice.chosen, holder):
             choice.chosen = holder
 
+    def scout(self, choice: Choice, seed: int) -> None:
+        """Lets a chosen scan skip the tiles that a coarser level shows to be of no account."""
+        head = self.heads.get(choice.chosen)
+        if head is None or head.depth != "middle" or self._store.cluster.rank:
+            return
+        kin = (each for each in self.heads.values() if each.backbone is head.backbone)
+        levels = [each.boxed.level for each in kin if each.depth == head.depth]
+        coarser = [level for level in levels if min(level.frame) < min(head.boxed.level.frame)]
+        if head.problem.normal is not None:  # Novelty is read at the scout's level.
+            coarser = [] if self._is_given else coarser[-1:]
+        if coarser:
+            scouted = with_scout(head, choice.chosen, coarser, self._store.alone(), seed)
+            is_new = scouted.name != choice.chosen.name
+            choice.candidates = [c for c in choice.candidates if is_new or c is not choice.chosen]
+            choice.candidates.append(scouted)
+            choice.chosen = scouted
+
     def again(self, head: ScanHead, backbone: Backbone) -> Candidate:
         """`head`'s candidate on another backbone."""
-        network, problem = cell_backbone(backbone, list(DEPTHS)), head.problem
-        reader, photos = CellReader(network, self._store.engine), head.photos
-        level = CellFeatures(reader, head.features.frame, self._records, self._store)
-        boxed = BoxedCells(level, problem, photos)
-        self._store.fill(problem.some(photos), [level])
-        self._store.fill(boxed.records, [boxed])
-        return replace(head, features=level, boxed=boxed, backbone=backbone).candidate()
+        reader = CellReader(cell_backbone(backbone, list(DEPTHS)), self._store.engine)
+        (boxed,) = self._read([self._level(reader, head.boxed.level.frame)], head.problem)
+        return replace(head, boxed=boxed, backbone=backbone).candidate()
 
-    def _level(self, frame: Size) -> CellFeatures:
-        return CellFeatures(self._reader, frame, self._records, self._store)
+    def _read(self, levels: Sequence[CellFeatures], problem: Problem) -> list[BoxedCells]:
+        photos = scanned_photos(problem)
+        boxed = [BoxedCells(level, problem, photos) for level in levels]
+        if problem.defects:
+            self._store.fill(problem.some(photos), levels)
+            self._store.fill(boxed[0].records, boxed)
+        return boxed
+
+    def _level(self, reader: CellReader, frame: Size) -> CellFeatures:
+        return CellFeatures(reader, frame, self._records, self._store)

@@ -126,8 +126,9 @@ def train(
     if cluster.rank:  # Workers may share a disk, so each of the others keeps a cache of its own.
         run = Run(run.folder / f".worker-{cluster.rank}")
     settings = {name: _describe(value) for name, value in (options | layout).items()}
-    source = str(Path(data).resolve()) if _is_file(data) else _describe(data)
-    settings |= {"data": source, "preset": preset, "seed": seed}
+    places = {"data": data, "images": images, "boxes": boxes}
+    settings |= {"data": _describe(data), "preset": preset, "seed": seed}
+    settings |= {name: str(Path(x).resolve()) for name, x in places.items() if _is_file(x)}
     with run.writing(overwrite):
         notes: list[str] = []
         earlier = _headline(run)

@@ -57,12 +57,8 @@ class Places(NamedTuple):
 
 def tune_scan(head: ScanHead, store: Store, epochs: int, seed: int) -> Backbone:
     """A copy of `head`'s backbone, tuned on the photos that its one fold does not hold out."""
-    problem, photos, backbone, scan = (
-        head.problem,
-        head.photos,
-        head.backbone,
-        head.model(is_whole=False),
-    )
+    problem, photos, backbone = head.problem, head.boxed.photos, head.backbone
+    scan = head.model_with(head.fit(is_whole=False))
     scan.value_range = store.value_range
     look = ScanLook(scan, store.engine)
     records, classes = problem.some(photos), len(problem.class_names)

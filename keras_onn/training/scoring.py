@@ -140,7 +140,7 @@ def _from_the_store(
     rival: ONN, records: Sequence[Record], store: Store, normal: str | None
 ) -> Outcomes:
     """A rival reads one view, which the search for near copies has usually stored already."""
-    alone = Store(store.folder, store.engine, None, store.value_range)  # The other workers wait.
+    alone = store.alone()
     alone.fill(records, [features := ViewFeatures(rival, alone)])
     answer = in_numpy(lambda x: rival.gaze(rival.logits(x)))
     rows = (row for _, x in features.batches(records) for row in answer(x))

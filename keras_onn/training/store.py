@@ -64,6 +64,10 @@ class Store:
         self.folder, self.engine, self.cluster = folder, engine, cluster or Cluster()
         self.value_range, self.path = value_range, folder / "features.db"
 
+    def alone(self) -> "Store":
+        """The same store, for work that the first worker does while the others wait."""
+        return Store(self.folder, self.engine, None, self.value_range)
+
     def fill(self, records: Sequence[Record], readers: Sequence[Reader]) -> int:
         """Computes the missing windows, from one decoding of a photo, and returns their number."""
         if not records:

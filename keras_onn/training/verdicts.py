@@ -30,12 +30,10 @@ from keras_onn.layers.verdict import Verdict
 from keras_onn.models import ONN
 from keras_onn.parallel import batched, ordered_map, progress
 from keras_onn.runs import Classifier
-from keras_onn.training.candidates import Candidate, Problem
+from keras_onn.training.candidates import Candidate, Problem, photos_within
 
 __all__ = ["fit_verdict", "with_verdict"]
 
-# Of the held-out photos, and of the others: as many as take this many passes, within these bounds.
-PASSES, FEWEST_PHOTOS, MOST_PHOTOS = 40_000, 300, 2000
 MOST_PATCHES = 60_000  # From which the exemplars are picked.
 ENOUGH_NORMAL = 99  # To promise 1% false alarms.
 
@@ -137,8 +135,7 @@ def _fit_familiarity(verdict: Verdict, survey: Survey, splits: Splits) -> np.nda
 
 
 def _survey(look: Look, chosen: Candidate, answered: np.ndarray, problem: Problem) -> Survey:
-    passes = 1 if isinstance(look.model, ONN) else chosen.passes.mean()
-    count = int(np.clip(PASSES / passes, FEWEST_PHOTOS, MOST_PHOTOS))
+    count = photos_within(1 if isinstance(look.model, ONN) else chosen.passes.mean())
     others = np.setdiff1d(np.arange(len(problem.records)), answered)
     kinds = chosen.photos, answered, others
     photos = np.unique(np.concatenate([x[rarest_first(problem.targets[x])[:count]] for x in kinds]))

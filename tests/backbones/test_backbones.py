@@ -101,6 +101,7 @@ def test_a_failed_download_says_what_to_do(error, cause, monkeypatch):
 @pytest.mark.slow
 def test_cached_weights_need_no_network(monkeypatch):
     path = timm.fetch(timm.CHECKPOINTS["MobileNetV3Small"].repo)
+    timm.fetch(timm.CHECKPOINTS["MobileNetV3Small"].repo, "config.json")
     monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
     assert timm.fetch(timm.CHECKPOINTS["MobileNetV3Small"].repo) == path
     with pytest.raises(ValueError, match="does not hold timm weights for MobileNetV3Large"):

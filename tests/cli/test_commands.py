@@ -56,6 +56,16 @@ def test_predict_json_keeps_the_order_and_fails_at_the_end(call, run, photos):
     assert (answer["path"], answer["label"]) == (str(good), "ribbed")
 
 
+def test_a_second_predict_needs_no_keras_until_the_run_changes(call, run, flaws, photos, tmp_path):
+    folder, photo = shutil.copytree(run.folder, tmp_path / "run"), photos / "test/ribbed/000.png"
+    first = call("predict", folder, photo)[1]
+    script = "import sys; sys.modules['keras'] = None; import keras_onn_cli; keras_onn_cli.main()"
+    command = [sys.executable, "-c", script, "predict", folder, photo]
+    assert subprocess.check_output(command, text=True).split()[:2] == first.split()[:2]
+    shutil.copy(flaws.folder / "model.keras", folder)
+    assert call("predict", folder, photo)[1].split()[1] in ("anomaly", "dots", "sound")
+
+
 def test_names_stay_text(call, photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for old, new in [("ribbed", "=1+1"), ("checked", "<script>"), ("striped", "$x^$")]:

@@ -74,6 +74,12 @@ def on_white(rgba):
     return np.rint(rgba[..., :3] * alpha + 255 * (1 - alpha))
 
 
+def bmp_by_hand(rgba):
+    """With the short header, which gives the fourth byte no meaning."""
+    (height, width, _), rows = rgba.shape, rgba[::-1, :, [2, 1, 0, 3]].tobytes()
+    return b"BM" + struct.pack("<I4x4I2H24x", 54 + len(rows), 54, 40, width, height, 1, 32) + rows
+
+
 def _known_answers():
     rgb, rgba, grey = noise(), noise(channels=4), noise(channels=1)
     palette, indices = noise(1, 256, seed=1)[0], grey[..., 0]
@@ -124,7 +130,7 @@ def _known_answers():
         "animated GIF": (encode(paletted, "GIF", comment="x" * 600, **later), palette[indices], 0),
         "BMP": (encode(rgb, "BMP"), rgb, 0),
         "palette BMP": (encode(paletted, "BMP"), palette[indices], 0),
-        "32-bit BMP": (encode(rgba, "BMP"), rgba[..., :3], 0),
+        "32-bit BMP": (bmp_by_hand(rgba), rgba[..., :3], 0),
         "progressive JPEG": (encode(smooth, "JPEG", quality=98, progressive=True), smooth, 12),
         "JPEG and a video": (encode(smooth, "JPEG", quality=98) + b"ftypmp42" * 99, smooth, 12),
         "CMYK JPEG": (encode(inks, "JPEG", quality=98), smooth, 4),

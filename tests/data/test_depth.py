@@ -82,7 +82,7 @@ def test_the_range_travels_with_the_model(flaws, tmp_path, monkeypatch):
     deep = [shutil.copy(path, path.with_name("deep.png")) for path in plain]
     for path in [*data.glob("*/*"), *deep]:
         path.write_bytes(encode(np.asarray(Image.open(path)).astype("uint16") * 4))
-    monkeypatch.setattr("keras_onn.training.scans.LEAST_AREA", 1000)  # So that nothing is resized.
+    monkeypatch.setattr("keras_onn.training.levels.LEAST_AREA", 1000)  # So that nothing is resized.
     run = train(data, tmp_path / "run", base_size=128)
     results = keras_onn.Predictor(run).predict(deep + plain)
     assert [result.label for result in results] == ["dots", "sound"] * 2

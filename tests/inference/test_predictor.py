@@ -134,7 +134,8 @@ def test_the_evidence_of_views_lies_on_the_mark(unifier, tmp_path):
         normal="1",
     )
     drawn = draw_marks(tmp_path, [["dots"], ["sound"]])
-    (marked, (top, left)), (blank, _) = drawn
+    (marked, corner), (blank, _) = drawn
+    top, left = corner.tolist()
     crops = [
         np.asarray(Image.open(p).convert("RGB").crop((left - 9, top - 9, left + 23, top + 23)))
         for p in (marked, blank)
@@ -154,7 +155,7 @@ def test_the_evidence_of_views_lies_on_the_mark(unifier, tmp_path):
 
 def test_old_conversions_are_pruned_and_other_files_stay(tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_ONN_CACHE", str(tmp_path))
-    monkeypatch.setattr("keras_onn.inference.engine.CACHE_BYTES", 150)
+    monkeypatch.setattr("keras_onn.inference.conversions.CACHE_BYTES", 150)
     old, new, mine = (tmp_path / f"{name}-2.22.1.tflite" for name in ("a" * 32, "b" * 32, "mine"))
     for age, path in enumerate([mine, old, new]):
         path.write_bytes(bytes(100))

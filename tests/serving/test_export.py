@@ -16,8 +16,10 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 import keras_onn
 from keras_onn import ONN, Predictor, ScanClassifier
+from keras_onn.inference.quick import QuickPredictor
 from keras_onn.models.brp_presets import BRP_PRESETS
 from keras_onn.serving import FILES
+from keras_onn.serving.quick import keep_quick
 from recipes import litert_predict, onnx_predict
 from tests.data.pictures import claiming
 from tests.helpers import at_full_size, draw_marks, nudged, random_images, tiny_backbone, train
@@ -58,8 +60,8 @@ def grouped_backbone():
 
 
 def make(kind, request, photos, files, folder):
-    if kind == "scan":
-        return request.getfixturevalue("flaws").load_model()
+    if kind in ("scan", "scouted"):
+        return request.getfixturevalue("flaws" if kind == "scan" else kind).load_model()
     if kind == "good parts":
         draw_marks(folder / "data", [["sound"]] * 20)
         with at_full_size():
@@ -175,6 +177,32 @@ def test_every_export_gives_predicts_answers(kind, format, exports, files):
     assert kind != "views" or len(set(found["passes"])) > 2
     if format == "saved_model":  # Servers leave XLA off, which grouped convolutions would need.
         assert b"_XlaMustCompile" not in (folder / "saved_model.pb").read_bytes()
+
+
+@pytest.mark.parametrize("format", FILES)
+def test_every_export_skips_the_tiles_that_predict_does(format, exports, tmp_path):
+    """The scout's level is resized, where a tie may round either way, so scores differ a little."""
+    kinds = [["bars"], ["lines"], ["sound"]] * 2
+    paths = [path for path, _ in draw_marks(tmp_path, kinds, seed=1, outline=True)]
+    predictor, folder = exports("scouted", format)
+    found, expected = answers(format, folder, paths), predictor.predict(paths)
+    assert list(found["passes"]) == [r.passes for r in expected] and max(found["passes"]) < 15
+    np.testing.assert_allclose(found["score"], [r.score for r in expected], 0.02, 1)
+    assert np.argmax(found["probabilities"], 1)[:2].tolist() == [0, 1]
+    np.testing.assert_allclose(found["box"][0], keras_onn.search(predictor, paths[0])[0].box, 0, 5)
+
+
+@pytest.mark.parametrize("kind", ["scouted", "good parts", "views", "brp", "fold", "last layer"])
+def test_the_quick_start_gives_predicts_answers(kind, exports, files, tmp_path):
+    predictor, paths = Predictor(exports(kind, "onnx")[0].model), [*map(str, files), "absent.png"]
+    keep_quick(predictor, expected := predictor.predict(paths), tmp_path / "quick")
+    for ours, theirs in zip(
+        QuickPredictor.load(tmp_path / "quick").stream(paths), expected, strict=True
+    ):
+        ours, theirs = ours.as_dict(), theirs.as_dict()
+        for key in ours.keys() & {"probabilities", "probability", "score"}:
+            assert ours.pop(key) == pytest.approx(theirs.pop(key), rel=1e-3, abs=1e-3)
+        assert ours == theirs
 
 
 def test_the_rate_of_false_alarms_moves_the_threshold(exports, flaws, files):

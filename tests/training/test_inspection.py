@@ -120,5 +120,6 @@ def test_boxes_reach_the_head_through_train(tmp_path):
             tmp_path / "data", tmp_path / "run", base_size=128, boxes=tmp_path / "boxes.csv"
         )
     predictor = Predictor(run)
-    found = [keras_onn.search(predictor, path)[0].box for path in tmp_path.glob("data/pit/*")]
-    assert np.mean([max(box) < 72 for box in found]) > 0.8
+    paths = sorted(tmp_path.glob("data/pit/*"))
+    found = np.reshape([keras_onn.search(predictor, path)[0].box for path in paths], (-1, 2, 2))
+    assert np.mean(abs(found.mean(axis=1)[:, ::-1] - corners[::2] - 6).max(axis=1) <= 8) > 0.8

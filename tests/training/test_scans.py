@@ -9,7 +9,7 @@ from PIL import Image
 import keras_onn
 from keras_onn import Predictor, ScanClassifier
 from keras_onn.tiling import Tiling
-from keras_onn.training import scan_tuning, scans
+from keras_onn.training import levels, scan_tuning
 from keras_onn.training.frozen import Scans
 from keras_onn.training.normal import find_normal
 from keras_onn.training.scan_tuning import Places, cut_tiles
@@ -85,8 +85,8 @@ def test_on_meaningless_labels_the_run_reports_chance(tmp_path, capsys):
 
 
 def test_a_costly_level_is_read_only_if_the_others_are_poor(tmp_path, monkeypatch):
-    monkeypatch.setattr(scans, "ALL_TILES", 0)
-    monkeypatch.setattr(scans, "ALWAYS_TILES", 4)
+    monkeypatch.setattr("keras_onn.training.choosing.ALL_TILES", 0)
+    monkeypatch.setattr(levels, "ALWAYS_TILES", 4)
     for path, _ in draw_marks(tmp_path / "fine", [["dots"], ["none"]] * 20):
         Image.fromarray(np.asarray(Image.open(path)) // 6 + 100).save(path)
     for n in range(40):
@@ -118,7 +118,7 @@ def test_a_costly_level_is_read_only_if_the_others_are_poor(tmp_path, monkeypatc
     ],
 )
 def test_the_levels(sizes, short_side, frames, dearer):
-    assert scans.plan_frames(sizes, Tiling((224, 224)), short_side) == (frames, dearer)
+    assert levels.plan_frames(sizes, Tiling((224, 224)), 80_000, short_side) == (frames, dearer)
 
 
 @pytest.mark.parametrize(

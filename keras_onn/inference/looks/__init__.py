@@ -1,7 +1,7 @@
 """Answering for decoded photos: one class for each way in which a model looks at them."""
 
 from keras_onn.inference.looks.answers import Evidence
-from keras_onn.inference.looks.scan import HEADROOM, ScanLook, read_bands
+from keras_onn.inference.looks.scan import ScanLook
 from keras_onn.inference.looks.squashing import fixed_input, input_size
 from keras_onn.inference.looks.views import ViewLook
 from keras_onn.inference.looks.whole import WholeLook, judge_whole
@@ -9,7 +9,6 @@ from keras_onn.models import ScanClassifier
 from keras_onn.runs import Classifier
 
 __all__ = [
-    "HEADROOM",
     "Evidence",
     "Look",
     "ScanLook",
@@ -19,7 +18,6 @@ __all__ = [
     "input_size",
     "judge_whole",
     "open_look",
-    "read_bands",
 ]
 
 Look = ScanLook | ViewLook | WholeLook

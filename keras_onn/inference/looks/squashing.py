@@ -1,5 +1,6 @@
 """What the looks share that squash a photo to a fixed size."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 
 from keras_onn.data.images import Source, read_image
 from keras_onn.geometry import Size
+from keras_onn.inference.litert import Engine
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.models import ONN, ScanClassifier
 from keras_onn.runs import Classifier
@@ -33,6 +35,8 @@ def mean_view(features: Any) -> Any:
 
 
 class SquashingLook:
+    engines: Sequence[Engine] = ()
+
     def __init__(self, model: Classifier) -> None:
         self.model, self._size = model, input_size(model)
         self.batch_size = int(np.clip(MOST_PIXELS // np.prod(self._size), 1, MOST_PHOTOS))

@@ -28,6 +28,7 @@ class ViewLook(SquashingLook):
     def __init__(self, model: ONN, engine: str = "auto") -> None:
         super().__init__(model)
         self.engine = open_engine(model.backbone.with_map(), engine)
+        self.engines = [self.engine]
         self._looking = functools.cache(functools.partial(Looking, model))
         self._cell_shape = model.passes, *model.backbone.map_shape[:2], model.unifier.num_classes
         shapes = (None, model.unifier.num_classes), (None, model.passes, model.backbone.width)
