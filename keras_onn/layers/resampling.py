@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_onn.geometry import WHOLE
 
-__all__ = ["resample", "shrink"]
+__all__ = ["is_large", "resample", "shrink"]
 
 Tensor = Any
 BLOCK = 16
@@ -46,6 +46,13 @@ def shrink(images: Tensor, limit: Any) -> Tensor:
         lambda: resample(images, (ops.minimum(height, limit[0]), ops.minimum(width, limit[1]))),
         lambda: ops.cast(images, "float32"),
     )
+
+
+def is_large(images: Tensor) -> bool:
+    """Whether `images` are a batch whose size is known to be `LARGE`."""
+    shape = tuple(getattr(images, "shape", ()))
+    is_known = len(shape) == 4 and all(isinstance(side, int) for side in shape[1:3])
+    return is_known and shape[1] * shape[2] >= LARGE
 
 
 def _resample_rows(images: Tensor, count: Any, start: Any, stop: Any) -> Tensor:

@@ -14,14 +14,15 @@ from keras_onn.layers import DenseUnifier, FocalMerge, FoldUnifier, LinearUnifie
 from keras_onn.layers.extract_views import ExtractViews
 from keras_onn.layers.gaze import Gaze
 from keras_onn.layers.linear_unifier import POOLINGS, normalize
-from keras_onn.layers.resampling import Tensor
+from keras_onn.layers.resampling import Tensor, is_large, shrink
 from keras_onn.layers.verdict import Judged, judged
 from keras_onn.models.classes import make_verdict, name_classes, place_of_normal
 from keras_onn.models.onn_presets import onn_preset
-from keras_onn.models.pixel_classifier import PixelClassifier
+from keras_onn.models.pixel_classifier import PixelClassifier, is_concrete
 
 UNIFIERS = ("dense", "fold", "stacked", *POOLINGS)
 DENSE_UNITS = 2048
+EAGER_CROPS = 32  # At once, outside a graph, where Keras holds on to every layer's output.
 
 
 @keras.saving.register_keras_serializable(package="keras_onn")
@@ -160,6 +161,15 @@ class ONN(PixelClassifier, keras.Model):
             self._untrained = self._head_hash()
         else:
             head.start_from(own)
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
+        if is_large(inputs):  # Keras would first turn all their pixels into floats.
+            inputs = shrink(ops.convert_to_tensor(inputs), self.geometry.base_size)
+        call, step = super().call, max(EAGER_CROPS // self.passes, 1)
+        if training or not is_concrete(inputs) or len(inputs) <= step:
+            return call(inputs, training, mask)
+        parts = (inputs[start : start + step] for start in range(0, len(inputs), step))
+        return ops.concatenate([call(part, training) for part in parts])
 
     def _head_weights(self) -> Sequence[keras.Variable]:
         return self.unifier.weights

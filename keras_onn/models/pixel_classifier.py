@@ -77,12 +77,11 @@ def check_pixels(images: Any) -> None:
         images = images[0]
     if isinstance(images, tuple | list) and images:
         images = images[0]
-    is_seen = isinstance(images, np.ndarray) or ops.is_tensor(images)
-    if not is_seen or "float" not in keras.backend.standardize_dtype(images.dtype):
+    if not is_concrete(images) or "float" not in keras.backend.standardize_dtype(images.dtype):
         return
     if isinstance(images, np.ndarray):
         low, high = images[:256].min(initial=0), images[:256].max(initial=0)
-    elif _is_concrete(images) and 0 not in tuple(images.shape):
+    elif 0 not in tuple(images.shape):
         low, high = (float(ops.convert_to_numpy(f(images))) for f in (ops.min, ops.max))
     else:
         return
@@ -93,7 +92,10 @@ def check_pixels(images: Any) -> None:
         )
 
 
-def _is_concrete(tensor: Any) -> bool:
+def is_concrete(tensor: Any) -> bool:
+    """Whether it has values, as a tensor in a graph has not."""
+    if isinstance(tensor, np.ndarray) or not ops.is_tensor(tensor):
+        return isinstance(tensor, np.ndarray)
     if keras.backend.backend() == "jax":
         return "Tracer" not in type(tensor).__name__
     return hasattr(tensor, "numpy") and not getattr(tensor, "is_meta", False)

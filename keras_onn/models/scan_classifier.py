@@ -15,7 +15,7 @@ from keras_onn.layers import TopCells
 from keras_onn.layers.evidence_map import EvidenceMap
 from keras_onn.layers.novelty import Novelty, as_cells, as_patches
 from keras_onn.layers.read_tiles import ReadTiles
-from keras_onn.layers.resampling import Tensor
+from keras_onn.layers.resampling import Tensor, is_large, shrink
 from keras_onn.layers.scout import Scout
 from keras_onn.layers.verdict import Judged, Verdict, judged, with_anomaly
 from keras_onn.models.classes import make_verdict, name_classes, place_of_normal
@@ -126,6 +126,11 @@ class ScanClassifier(PixelClassifier, keras.Model):
         self.frame = size
         self.scout_frame = coarse
         self._untrained = self._head_hash()
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
+        if is_large(inputs):  # Keras would first turn all their pixels into floats.
+            inputs = shrink(ops.convert_to_tensor(inputs), self.reader.level(inputs))
+        return super().call(inputs, training, mask)
 
     def _head_weights(self) -> Sequence[keras.Variable]:
         return self.scores.weights

@@ -147,3 +147,9 @@ def test_presets(name):
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         ONN(tiny_backbone(), **{"num_classes": 3} | arguments)
+
+
+def test_a_direct_call_in_parts_gives_the_graphs_answers():
+    model = ONN(tiny_backbone(), 3, levels=2, base_size=64, unifier="mean")
+    images = random_images(13, 64, 64, 3)
+    np.testing.assert_allclose(as_numpy(model(images)), model.predict_on_batch(images), atol=1e-5)

@@ -4,7 +4,7 @@ import pytest
 from keras import layers
 from scipy import ndimage, special
 
-from keras_onn import ScanClassifier
+from keras_onn import ONN, ScanClassifier
 from keras_onn.backbones.cells import cell_backbone
 from tests.helpers import as_numpy, random_images, tiny_backbone
 
@@ -116,3 +116,16 @@ def test_the_cells_are_the_layers_of_strides_8_and_16_even_in_a_nested_model():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         ScanClassifier(**{"backbone": tiny_backbone(), "num_classes": 2} | arguments)
+
+
+@pytest.mark.parametrize("kind", ["scan", "views"])
+def test_shrinking_large_photos_early_changes_no_answer(kind, monkeypatch):
+    model = (
+        ScanClassifier(tiny_backbone(), 3, frame=(48, 64))
+        if kind == "scan"
+        else ONN(tiny_backbone(), 3, levels=2, base_size=64, unifier="mean")
+    )
+    images = random_images(2, 101, 150, 3)
+    expected = as_numpy(model(images))
+    monkeypatch.setattr("keras_onn.layers.resampling.LARGE", 10_000)
+    np.testing.assert_allclose(model.predict_on_batch(images), expected, atol=1e-5)
