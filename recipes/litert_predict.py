@@ -67,9 +67,15 @@ class Classifier:
 
 
 if __name__ == "__main__":
-    classifier = Classifier(Path(sys.argv[1]))
+    classifier, failed = Classifier(Path(sys.argv[1])), False
     for name in sys.argv[2:]:
-        probabilities, passes, box, unfamiliar, score = classifier(Path(name))
+        try:
+            probabilities, passes, box, unfamiliar, score = classifier(Path(name))
+        except OSError as error:
+            print(name, f"error: {error}", sep="\t")
+            failed = True
+            continue
         label = classifier.labels[probabilities.argmax()]
         verdict = "" if score is None else f"{score:.3f}", "unfamiliar" if unfamiliar else ""
         print(name, label, f"{probabilities.max():.3f}", passes, box, *verdict, sep="\t")
+    sys.exit(failed)

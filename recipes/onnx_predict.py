@@ -38,9 +38,15 @@ class Classifier:
 
 
 if __name__ == "__main__":
-    classifier = Classifier(Path(sys.argv[1]))
+    classifier, failed = Classifier(Path(sys.argv[1])), False
     for name in sys.argv[2:]:
-        found = classifier(Path(name))
+        try:
+            found = classifier(Path(name))
+        except OSError as error:
+            print(name, f"error: {error}", sep="\t")
+            failed = True
+            continue
         score = f"{found['score']:.3f}" if "score" in found else ""
         doubt = "unfamiliar" if found["unfamiliar"] else ""
         print(name, found["label"], found["box"].tolist(), score, doubt, sep="\t")
+    sys.exit(failed)

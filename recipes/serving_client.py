@@ -23,12 +23,19 @@ def classify(url: str, paths: Sequence[str]) -> list[dict[str, Any]]:
         return json.load(reply)["predictions"]
 
 
+def main(url: str, *paths: str) -> int:
+    """Prints a line for each photo. As `keras-onn predict` does, it gives 1 if any failed."""
+    found = [path for path in paths if Path(path).is_file()]
+    answers, failed = dict(zip(found, classify(url, found) if found else [], strict=True)), False
+    for path in paths:
+        answer = answers.get(path, {"error": "no such file"})
+        if answer["error"]:
+            print(path, f"error: {answer['error']}", sep="\t")
+            failed = True
+        else:
+            print(path, answer["label"], *["unfamiliar"] * answer["unfamiliar"], sep="\t")
+    return int(failed)
+
+
 if __name__ == "__main__":
-    url, *paths = sys.argv[1:]
-    for path, answer in zip(paths, classify(url, paths), strict=True):
-        print(
-            path,
-            answer["error"] or answer["label"],
-            *["unfamiliar"] * answer["unfamiliar"],
-            sep="\t",
-        )
+    sys.exit(main(*sys.argv[1:]))

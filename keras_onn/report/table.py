@@ -11,9 +11,7 @@ from keras_onn.data.listing import count
 
 COLUMNS = {"top1": "Top-1", "top5": "Top-5", "balanced": "Balanced", "map": "mAP", "exact": "Exact"}
 COLUMNS |= {"auc": "AUC", "ap": "AP", "caught": "Caught", "false_alarms": "False alarms"}
-OPTIMISTIC = (
-    ". They also chose the model, so they are optimistic. Add a test split for held-out figures"
-)
+OPTIMISTIC = ". They also chose the model, so its figures lean high. Add a test split for fair ones"
 SPLITS = {
     "test": "Test split: {images}, held out from all fitting and choosing",
     "val": "Validation split: {images}. These figures come from before any refit on it"
@@ -95,6 +93,8 @@ def summary(
 
 def remarks(scores: dict[str, Any]) -> list[str]:
     lines = []
+    if "false_alarms" in scores and "caught" not in scores:
+        lines.append("No defect was among these images, so how many it catches is not known.")
     if "hits" in scores:
         boxed = count(scores["boxed"], "image")
         lines.append(f"The first box is on a true one in {scores['hits']:.0%} of {boxed}.")
@@ -105,7 +105,8 @@ def remarks(scores: dict[str, Any]) -> list[str]:
 
 def _earlier_name(earlier: dict[str, Any], ours: dict[str, Any], split: str) -> str:
     is_alike = (earlier["split"], earlier.get("images")) == (split, ours["images"])
-    where = "" if is_alike else f", on {earlier.get('images', 0):,} {earlier['split']} images"
+    kind = "test" if earlier["split"] == "test" else "held-out"
+    where = "" if is_alike else f", on {earlier.get('images', 0):,} {kind} images"
     return f"Replaced: {earlier['name']}{where}"
 
 

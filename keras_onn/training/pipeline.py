@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_onn.data.checking import ChangedPhoto
 from keras_onn.data.collection import Collection, collect
-from keras_onn.data.listing import some
+from keras_onn.data.listing import count, some
 from keras_onn.data.records import SPLITS
 from keras_onn.estimators.conformal import check_rate
 from keras_onn.files import StrPath
@@ -198,6 +198,9 @@ def _train(
     sizes = Counter(record.split for record in data.as_given(is_folded))
     counts = ", ".join(f"{sizes[split]:,} {split}" for split in SPLITS)
     logger.info("Images: %s. Classes: %s.", counts, some(data.class_names))
+    boxed = sum(bool(record.boxes) for record in data.records if record.split != "test")
+    if boxed and is_solved:
+        data.notes.append(f"The scans were given the boxes of {count(boxed, 'image')}.")
     for path, reason in data.skipped:
         logger.warning("Skipping %s: %s", path, reason)
     logger.info("Training on %s.", store.cluster.describe())

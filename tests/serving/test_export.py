@@ -232,8 +232,10 @@ def test_onnx_takes_any_batch_and_size(kind, shape, exports):
 def test_the_recipes_need_no_framework(recipe, exports, files, tmp_path):
     predictor, folder = exports("scan", Path(recipe.__file__).stem.removesuffix("_predict"))
     paths = [files[0], draw_marks(tmp_path, [["dots"]], shape=(20, 500))[0][0], files[-1]]
-    command = [sys.executable, "-c", ALONE, recipe.__file__, folder, *paths]
-    rows = [line.split("\t") for line in subprocess.check_output(command, text=True).splitlines()]
+    command = [sys.executable, "-c", ALONE, recipe.__file__, folder, "absent.png", *paths]
+    done = subprocess.run(command, capture_output=True, text=True)
+    absent, *rows = (line.split("\t") for line in done.stdout.splitlines())
+    assert done.returncode == 1 and absent[1].startswith("error: ")
     expected = [(r.label, r.unfamiliar) for r in predictor.predict(paths)]
     assert [(row[1], row[-1] == "unfamiliar") for row in rows] == expected
     twins = [tmp_path / "clear.png", tmp_path / "white.png"]

@@ -104,13 +104,16 @@ def assert_agree(rows, predictor, paths):
         } | ({} if result.score is None else {"score": pytest.approx(result.score, abs=1e-4)})
 
 
-def test_the_command_gives_predicts_answers_in_every_format(flaws, paths):
+def test_the_command_gives_predicts_answers_in_every_format(flaws, paths, capsys):
     def client(url, stop):
         assert url.hostname == "127.0.0.1" and url.path == PREDICT
         with ThreadPoolExecutor(16) as pool:
             rows = [*pool.map(lambda p: serving_client.classify(url.geturl(), [p])[0], paths)]
         assert_agree(rows, Predictor(flaws, false_alarms=0.4), paths)
         assert rows[-1]["label"] == "anomaly"
+        assert serving_client.main(url.geturl(), "absent.png", __file__, str(paths[-1])) == 1
+        printed = [line.split("\t")[1] for line in capsys.readouterr().out.splitlines()[-3:]]
+        assert [text.split(":")[0] for text in printed] == ["error", "error", "anomaly"]
 
         files = [b64(path.read_bytes()) for path in paths[:2]]
         pixels = [np.asarray(Image.open(path).convert("RGB")).tolist() for path in paths[:2]]

@@ -8,6 +8,7 @@ from PIL import Image
 import keras_onn
 from keras_onn import Predictor
 from keras_onn.estimators.cell_head import CellProblem, Marks
+from keras_onn.report.table import remarks
 from tests.helpers import at_full_size, draw_marks, train
 
 BLANKS = [np.full((128, 128), shade, "uint8") for shade in (0, 255)]
@@ -46,6 +47,12 @@ def test_the_rate_moves_without_training_and_leaves_the_callers_model_alone(good
     assert float(model.verdict.threshold.numpy()) == 0
     passed, stopped = ([a.score for a in answers if a.label == x] for x in ("sound", "anomaly"))
     assert 0.15 < len(stopped) / 200 < 0.42 and max(passed) < min(stopped)
+
+
+def test_good_parts_alone_say_that_the_catch_is_unknown(good_only, tmp_path):
+    draw_marks(tmp_path, [["sound"]] * 4, seed=3)
+    assert "how many it catches is not known" in remarks(keras_onn.evaluate(good_only, tmp_path))[0]
+    assert "not known" not in " ".join(remarks(good_only.metrics["models"][-1]))
 
 
 def test_too_few_photos_for_a_rate_are_named(good_only, caplog):
@@ -119,6 +126,7 @@ def test_boxes_reach_the_head_through_train(tmp_path):
         run = train(
             tmp_path / "data", tmp_path / "run", base_size=128, boxes=tmp_path / "boxes.csv"
         )
+    assert "The scans were given the boxes of 5 images." in run.metrics["notes"]
     predictor = Predictor(run)
     paths = sorted(tmp_path.glob("data/pit/*"))
     found = np.reshape([keras_onn.search(predictor, path)[0].box for path in paths], (-1, 2, 2))
