@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # JAX compiles for every new shape, so CI leaves out the tests that try many.
 JAX_TESTS := tests/layers tests/models/test_scan_classifier.py tests/test_backends.py \
-	-k "not pillow and not sizes_unknown"
+	-k "not (pillow or sizes_unknown or finer_copy or shrinking or stable_sort or distinct)"
 
-.PHONY: install demo test lint test-jax test-oldest
+.PHONY: install demo test test-thorough lint test-jax test-oldest
 
 install: .venv/installed
 
@@ -12,10 +12,14 @@ demo: .venv/installed
 	$(BIN)/keras-onn demo
 
 # Two test processes share two cores, and idle BLAS threads would spin on them.
-test test-jax: export OPENBLAS_NUM_THREADS = 1
+test test-thorough test-jax: export OPENBLAS_NUM_THREADS = 1
 
 test: lint test-jax .venv/test-installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not thorough"
+
+# The rest, which would take CI past 15 minutes.
+test-thorough: .venv/test-installed
+	$(BIN)/pytest -n 2 --dist loadfile -m thorough
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .
@@ -44,8 +48,8 @@ $(BIN)/uv: | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/test-installed: setup.cfg | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[test]"
+.venv/test-installed: setup.cfg | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --editable ".[test]"
 	touch $@
 
 .venv/jax/installed: setup.cfg no-tensorflow.txt | $(BIN)/uv

@@ -35,6 +35,7 @@ SMALLEST = (
     "MobileNetV3Small NASNetMobile ResNet50 ResNet50V2 VGG16 Xception"
 )
 NAMES = build.APPLICATIONS if os.environ.get("KERAS_ONN_ALL_BACKBONES") else SMALLEST.split()
+ALWAYS = "ConvNeXtTiny", "MobileNetV2", "ResNet50V2"  # The presets have tests of their own.
 
 
 def family(name):
@@ -51,7 +52,9 @@ def test_preprocessing_equals_kerass(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.thorough] * (n not in ALWAYS)) for n in NAMES]
+)
 def test_an_application_wraps_and_predicts(name):
     model = ONN(
         name, 3, weights=None, crop_size=75, levels=2, focal_points=[(0.5, 0.5)], unifier="mean"

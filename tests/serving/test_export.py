@@ -46,7 +46,12 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 RATE = 0.4
 TRAINED = ["scan", "good parts", "views", "dense", "brp"]
-EXPORTS = list(product([*TRAINED, "fold", "stacked", "last layer"], FILES))
+RARER = list(product(["good parts", "dense", "fold", "stacked", "last layer"], ["saved_model"]))
+RARER += product(["dense", "fold", "stacked"], ["litert"])
+EXPORTS = [
+    pytest.param(*case, marks=[pytest.mark.thorough] * (case in RARER))
+    for case in product([*TRAINED, "fold", "stacked", "last layer"], FILES)
+]
 
 
 @pytest.fixture(autouse=True)

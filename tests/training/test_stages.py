@@ -42,6 +42,7 @@ def test_early_stopping_keeps_the_lowest_validation_loss(photos, tmp_path, monke
     np.testing.assert_array_equal(model.backbone.get_weights()[0], weights[1])
 
 
+@pytest.mark.thorough
 def test_killed_in_each_stage_it_ends_as_if_unbroken(photos, tmp_path):
     moments = ["Baseline, epoch 2", "Focal point training, epoch 2", "Reading photos"]
     for moment in [*moments, "Unification, epoch 2", "Report"]:
