@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # JAX compiles for every new shape, so CI leaves out the tests that try many.
-JAX_TESTS := tests/layers tests/models/test_scan_classifier.py tests/test_backends.py \
-	-k "not (pillow or sizes_unknown or finer_copy or shrinking or stable_sort or distinct)"
+JAX_TESTS := tests/test_backends.py tests/layers tests/models/test_scan_classifier.py \
+	-k "not (pillow or sizes_unknown or finer_copy or shrinking or stable_sort or distinct or Unifier)"
 
 .PHONY: install demo test test-thorough lint test-jax test-oldest
 

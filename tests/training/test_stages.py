@@ -19,6 +19,7 @@ WORKER = [sys.executable, "-m", "tests.training.worker"]
 QUICK = Recipe(epochs=12, optimizer="adamw", learning_rate=0.03, batch_size=8)
 
 
+@pytest.mark.thorough
 def test_each_stage_adds_to_the_last(photos, tmp_path):
     stages = Stages(ONN(tiny_backbone(), 3, levels=2), photos, tmp_path)
     baseline, focal = stages.baseline(Recipe(epochs=2)), stages.focal_point_training(QUICK)
@@ -89,6 +90,7 @@ train(*sys.argv[1:], "finetune", strategy=strategy)
     assert_agree(Run(tmp_path), single)
 
 
+@pytest.mark.thorough
 def test_two_workers_agree_with_one(photos, single, tmp_path):
     # Workers listen on every interface, so they get a network with nothing but loopback.
     isolated = ["unshare", "--net", "--map-root-user", "sh", "-c"]
