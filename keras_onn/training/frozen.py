@@ -100,7 +100,7 @@ class Scans:
         self._depths = list(DEPTHS) if may_choose else ["middle"]
         self._is_given = bool(short_side)
         self._backbones: dict[CellReader, tuple[Backbone, str]] = {}
-        self._dearer: list[CellFeatures] = []
+        self._dearer: list[Size] = []
         self.levels: list[CellFeatures] = []
         self.heads: dict[Candidate, ScanHead] = {}
         self.default: Candidate | None = None
@@ -112,8 +112,7 @@ class Scans:
             frames, dearer = plan_frames(sizes, reader.tiling, all_tiles, short_side)
             if not self._backbones:  # The others are too slow to go beyond their tiles.
                 self._usual = reader, frames[0] if short_side or dearer else frames[:2][-1]
-                frames, dearer = (frames, dearer) if may_choose else ([self._usual[1]], [])
-                self._dearer = [self._level(reader, frame) for frame in dearer]
+                frames, self._dearer = (frames, dearer) if may_choose else ([self._usual[1]], [])
             self._backbones[reader] = backbone, title
             self.levels += [self._level(reader, frame) for frame in reversed(frames)]
 
@@ -137,11 +136,11 @@ class Scans:
                     self.default = candidate
             best = min(problem.loss(*each.judged()) for each in (*others, *self.heads))
             is_poor = best > POOR * problem.loss(problem.blind_guess(len(scored)), scored)
-            levels = [dearer.pop(0)] if dearer and is_poor else []
+            levels = [self._level(self._usual[0], dearer.pop(0))] if dearer and is_poor else []
         self._store.keep_only("cells", keys)
         if not dearer:
             return []
-        side = max(min(dearer[-1].frame), *dearer[-1].reader.tiling.crop)
+        side = max(min(dearer[-1]), *self._usual[0].tiling.crop)
         return [
             f"To save time, no scan read the photos at their full size. --base-size {side} does."
         ]
