@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     model = ONN(args.backbone, class_names=data.class_names, unifier="mean")
     trainer, views = GradientTrainer(problem, data, store), Views(model, store)
     views.challenge(problem, frozen := views.rivals(problem))
-    zoom = next(each for each in frozen.candidates if each.name == POOLED["per_view"])
+    zoom = next(each for each in frozen.candidates if POOLED["per_view"] in each.name)
 
     def tune(start: Candidate) -> dict[str, object]:
         began, shape = time.perf_counter(), start.assemble()

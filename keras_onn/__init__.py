@@ -15,16 +15,17 @@ if TYPE_CHECKING:
     from keras_onn.inference.prediction import Prediction
     from keras_onn.inference.predictor import Predictor
     from keras_onn.inference.search import Finding, search
-    from keras_onn.models import ONN, BRPClassifier, ScanClassifier
+    from keras_onn.models import ONN, BRPClassifier, Committee, ScanClassifier
     from keras_onn.report.pictures import draw_findings, explain
     from keras_onn.runs import Run
     from keras_onn.serving import export, serve
     from keras_onn.training import train
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "ONN",
     "BRPClassifier",
+    "Committee",
     "Finding",
     "Prediction",
     "Predictor",
@@ -46,6 +47,7 @@ __all__ = [
 
 _HOMES = {
     "BRPClassifier": "models",
+    "Committee": "models",
     "Finding": "inference.search",
     "ONN": "models",
     "Prediction": "inference.prediction",

@@ -14,11 +14,11 @@ import keras
 
 from keras_onn.data.records import Box, Record
 from keras_onn.files import DRAFT, StrPath, atomic, write_json
-from keras_onn.models import ONN, BRPClassifier, ScanClassifier
+from keras_onn.models import ONN, BRPClassifier, Committee, ScanClassifier
 
 __all__ = ["FORMAT_VERSION", "Classifier", "Run", "load_classifier", "load_trained"]
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MARKER = "keras_onn's work in progress. Safe to delete.\n"
 FILES = (
     "model.keras",
@@ -28,7 +28,7 @@ FILES = (
     "metrics.json",
     "settings.json",
 )
-Classifier = ONN | ScanClassifier | BRPClassifier
+Classifier = ONN | ScanClassifier | Committee | BRPClassifier
 
 
 class Run:
@@ -38,7 +38,7 @@ class Run:
 
     >>> run = keras_onn.Run("run")
     >>> run.settings["format_version"], run.load_model().class_names
-    (4, ['checked', 'ribbed', 'striped'])
+    (5, ['checked', 'ribbed', 'striped'])
     """
 
     def __init__(self, folder: StrPath) -> None:

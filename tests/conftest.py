@@ -97,3 +97,14 @@ def scouted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scouted")
     draw_marks(folder / "data", [["bars"], ["lines"], ["sound"]] * 50, outline=True)
     return train(folder / "data", folder / "run", base_size=None)
+
+
+@pytest.fixture(scope="session")
+def committee(tmp_path_factory):
+    """The accurate preset on marked and sound parts, and other such files with their corners."""
+    from tests.helpers import draw_marks, train_committee
+
+    folder = tmp_path_factory.mktemp("committee")
+    draw_marks(folder / "data", [["dots"], ["sound"]] * 25)
+    test = draw_marks(folder / "test", [["dots"], ["sound"]] * 3, seed=1)
+    return train_committee(folder / "data", folder / "run"), test

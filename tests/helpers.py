@@ -1,3 +1,4 @@
+from dataclasses import replace
 from unittest import mock
 
 import keras
@@ -6,12 +7,12 @@ from keras import layers
 from PIL import Image
 
 
-def tiny_backbone(size=32, dropout=0.0):
+def tiny_backbone(size=32, dropout=0.0, seed=0):
     """Random zero-mean filters, which respond to texture and not to colour."""
     inputs = keras.Input((size, size, 3))
     convolution = layers.Conv2D(24, 3, activation="relu", name="edges")
     x = convolution(layers.Rescaling(1 / 64)(inputs))
-    kernel = np.random.default_rng(0).normal(size=(3, 3, 3, 24))
+    kernel = np.random.default_rng(seed).normal(size=(3, 3, 3, 24))
     convolution.set_weights([kernel - kernel.mean(axis=(0, 1)), np.full(24, 0.05)])
     x = layers.AveragePooling2D(3, name="cells")(layers.Dropout(dropout)(x))
     return keras.Model(inputs, layers.GlobalAveragePooling2D()(x))
@@ -34,6 +35,26 @@ def train(data, out, **options):
 
     defaults = {"backbone": tiny_backbone(), "base_size": 64, "levels": 2, "verbose": False}
     return keras_onn.train(data, out, **defaults | options)
+
+
+def train_committee(data, out, **options):
+    """The accurate preset on small backbones, which differ in their filters and sizes."""
+    import keras_onn
+    from keras_onn.models.onn_presets import ONN_PRESETS, Panel
+
+    def build(name):
+        return keras_onn.build_backbone(tiny_backbone(*{"A": (32, 0, 0), "B": (64, 0, 1)}[name]))
+
+    panel = Panel("A", {"B": 10_000}, ("B",))
+    preset = replace(ONN_PRESETS["onn_accurate"], backbone=tiny_backbone(), panel=panel)
+    with (
+        mock.patch.dict(ONN_PRESETS, onn_accurate=preset),
+        mock.patch("keras_onn.training.choosing.build_backbone", build),
+        mock.patch("keras_onn.training.frozen.build_backbone", build),
+        at_full_size(),
+    ):
+        options = {"base_size": 128, "engine": "keras", "verbose": False} | options
+        return keras_onn.train(data, out, preset="onn_accurate", **options)
 
 
 def at_full_size():

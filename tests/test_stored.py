@@ -17,6 +17,7 @@ RUNS = {
     2: (["bars", "dots", "ok"], 27),
     3: (["bars", "dots", "ok", "anomaly"], 27),
     4: (["bars", "lines", "sound", "anomaly"], 156),
+    5: (["dots", "sound", "anomaly"], 24),
 }
 
 
@@ -32,7 +33,7 @@ def test_stored_files_open(version, tmp_path):
         )
     run = keras_onn.Run(folder / "run")
     names, records = RUNS[version]
-    predictor = keras_onn.Predictor(run)
+    predictor = keras_onn.Predictor(run, "keras")
     assert predictor.class_names == names
     assert len(run.records) == records and run.metrics["split"] == "test"
     Image.fromarray(image[0].astype("uint8")).save(tmp_path / "photo.png")
@@ -54,10 +55,11 @@ def test_a_stored_verdict_keeps_its_scores_and_its_rates():
 
 
 @pytest.mark.skipif(Version(keras.__version__) < Version("3.16"), reason="a newer Keras wrote them")
-def test_a_stored_scout_skips_the_same_tiles():
-    folder = Path(__file__).parent / "stored/4"
-    predictor = keras_onn.Predictor(folder / "run")
-    for name, (passes, score) in json.loads((folder / "scout.json").read_text()).items():
+@pytest.mark.parametrize("answers", ["4/scout.json", "5/committee.json"])
+def test_a_stored_model_reads_the_same_tiles(answers):
+    folder = (path := Path(__file__).parent / "stored" / answers).parent
+    predictor = keras_onn.Predictor(folder / "run", "keras")
+    for name, (passes, score) in json.loads(path.read_text()).items():
         (answer,) = predictor.predict(folder / f"{name}.png")
         assert (answer.label, answer.passes) == (name, passes)
         assert answer.score == pytest.approx(score, abs=0.05)

@@ -16,6 +16,21 @@ from safetensors.numpy import load_file
 from keras_onn.backbones.graph import Tensor, altered, rewire
 
 
+class Config(NamedTuple):
+    """What a checkpoint's tensors do not show."""
+
+    mean: Sequence[float] = (0.485, 0.456, 0.406)
+    deviation: Sequence[float] = (0.229, 0.224, 0.225)
+    is_from_tensorflow: bool = False  # Then it pads and normalises as Keras's own does.
+
+    def standardize(self, pixels: Tensor) -> Tensor:
+        """Subtracts the mean from 0..255 pixels, and divides by the deviation."""
+        mean, deviation = np.array(self.mean), np.array(self.deviation)
+        return layers.Rescaling((1 / 255 / deviation).tolist(), (-mean / deviation).tolist())(
+            pixels
+        )
+
+
 class Checkpoint(NamedTuple):
     repo: str
     revision: str
@@ -23,10 +38,11 @@ class Checkpoint(NamedTuple):
     sha256: str  # Its first digits, by which a copy of the file is known.
     pooling: str = "avg"
     is_from_imagenet: bool = True
+    config: Config = Config()
 
     @property
     def architecture(self) -> str:
-        return self.repo.removeprefix("timm/").partition(".")[0]
+        return self.repo.removeprefix("timm/").partition(".")[0].removeprefix("tf_")
 
 
 CHECKPOINTS = {
@@ -47,6 +63,13 @@ CHECKPOINTS = {
         "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
         "Apache-2.0",
         "d569899762ea9b1384ee07f4af64805c",
+    ),
+    "EfficientNetV2S": Checkpoint(
+        "timm/tf_efficientnetv2_s.in21k",
+        "91e43067637cfaf6f3d55d927a7d6a96a481ff8c",
+        "Apache-2.0",
+        "c72d0066f2aedcafbfb6474d47a290de",
+        config=Config((0.5,) * 3, (0.5,) * 3, is_from_tensorflow=True),
     ),
     "ResNet50": Checkpoint(
         "timm/resnet50.a1_in1k",
@@ -77,31 +100,16 @@ CHECKPOINTS = {
 }
 
 
-class Config(NamedTuple):
-    """What a checkpoint's tensors do not show."""
-
-    mean: Sequence[float] = (0.485, 0.456, 0.406)
-    deviation: Sequence[float] = (0.229, 0.224, 0.225)
-    is_from_tensorflow: bool = False  # Then it pads and normalises as Keras's own does.
-
-    def standardize(self, pixels: Tensor) -> Tensor:
-        """Subtracts the mean from 0..255 pixels, and divides by the deviation."""
-        mean, deviation = np.array(self.mean), np.array(self.deviation)
-        return layers.Rescaling((1 / 255 / deviation).tolist(), (-mean / deviation).tolist())(
-            pixels
-        )
-
-
 def read_config(source: str, name: str) -> Config:
     """Refuses a checkpoint of another architecture, which may well have the same shapes."""
     pinned = CHECKPOINTS[name]
     if source == pinned.repo:
-        return Config()
+        return pinned.config
     if source.endswith(".safetensors"):
         path = Path(source).with_name("config.json")
         with Path(source).open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest().startswith(pinned.sha256):
-                return Config()
+                return pinned.config
         if not path.is_file():
             raise ValueError(f"{source} needs timm's config.json beside it, to say what it holds.")
     else:

@@ -90,7 +90,7 @@ def read_image(
     source: Source,
     max_size: Size | None = None,
     value_range: ValueRange | None = None,
-    headroom: float = 1,
+    least_size: Size | None = None,
 ) -> Image.Image:
     """Decodes an image's first frame to upright 8-bit RGB, with transparency on white.
 
@@ -98,14 +98,14 @@ def read_image(
         source: A file's path or its bytes, a Pillow image, or a uint8 array.
         max_size: `(height, width)`. Each longer axis is squashed to this; a shorter one stays.
         value_range: For samples of more than 8 bits; see `data.depth`.
-        headroom: A JPEG is decoded at no less than this many times `max_size`.
+        least_size: A JPEG is decoded at no less than this, or else than `max_size`.
 
     Raises:
         UnreadableImage: If the file is missing, damaged, too large or not an image.
     """
     if not max_size:
         return decode_image(source, None, value_range)
-    image = _decode(source, (int(headroom * max_size[0]), int(headroom * max_size[1])), value_range)
+    image = _decode(source, least_size or max_size, value_range)
     return _on_white(shrink_image(image, max_size), None)  # Grey shrinks in a third of the time.
 
 

@@ -1,15 +1,24 @@
 """Log loss, with every class counting alike."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
-__all__ = ["activate", "balancing_weights", "photo_weights", "surprise"]
+__all__ = ["activate", "balancing_weights", "photo_weights", "surprise", "to_logits"]
 
 TINY = 1e-7
 
 
 def activate(logits: np.ndarray, multi_label: bool) -> np.ndarray:
     return special.expit(logits) if multi_label else special.softmax(logits, axis=-1)
+
+
+def to_logits(probabilities: Any, multi_label: bool, xp: Any = np) -> Any:
+    """The inverse of `activate`, for arrays or tensors. Near 1, a sigmoid has lost its digits."""
+    if multi_label:
+        return xp.log(probabilities + TINY) - xp.log(1 - probabilities + TINY)
+    return xp.log(probabilities + TINY**4)
 
 
 def balancing_weights(labels: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from keras_onn.data.images import Source
 from keras_onn.files import StrPath, atomic
 from keras_onn.inference.predictor import Embedding, Predictor
-from keras_onn.models import BRPClassifier
+from keras_onn.models import BRPClassifier, Committee
 from keras_onn.parallel import progress
 from keras_onn.runs import Classifier, Run
 
@@ -115,6 +115,8 @@ def _open(run: StrPath | Run | Classifier | Predictor, engine: str) -> Predictor
 def _width(model: Classifier) -> int:
     if isinstance(model, BRPClassifier):
         return model.readout.kernel.shape[0]
+    if isinstance(model, Committee):
+        return _width(model.members[0])
     return model.backbone.output_shape[-1]
 
 

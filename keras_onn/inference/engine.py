@@ -10,12 +10,14 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_onn import __version__
 from keras_onn.backbones.fingerprint import fingerprint
 from keras_onn.inference.backend import BACKEND, compiled, gpu_count, in_numpy
 from keras_onn.inference.conversions import cache_folder, keep, kept
 from keras_onn.inference.gathering import Gathering
 from keras_onn.inference.litert import Engine, LiteRTEngine, joined
 from keras_onn.inference.precision import replicated
+from keras_onn.inference.strips import in_strips
 from keras_onn.layers.resampling import Tensor
 from keras_onn.parallel import batched
 
@@ -106,7 +108,7 @@ def _converted(network: keras.Model) -> bytes:
         return kept(paths[-1]) if paths else b""
     import tensorflow as tf
 
-    path = cache_folder() / f"{fingerprint(network)}-{tf.__version__}.tflite"
+    path = cache_folder() / f"{fingerprint(network)}-{tf.__version__}-{__version__}.tflite"
     if content := kept(path):
         return content
     # A failure is not kept: its cause may lie in this process, and not in the network.
@@ -120,7 +122,9 @@ def _convert(network: keras.Model) -> bytes:
 
     probe = _probe(network, 1)
     try:
-        content = to_litert(partial(_outputs, network), tf.TensorSpec(probe.shape, "float32"))
+        content = to_litert(
+            partial(_outputs, in_strips(network)), tf.TensorSpec(probe.shape, "float32")
+        )
         outputs = LiteRTEngine(content)(list(probe))
     except MemoryError:
         raise

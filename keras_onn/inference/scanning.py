@@ -15,12 +15,18 @@ from keras_onn.inference.litert import Engine
 from keras_onn.parallel import batched
 from keras_onn.tiling import Axis, Tiling, assemble, cut_tile, level_size
 
-__all__ = ["HEADROOM", "Scanned", "Scanner", "read_bands"]
+__all__ = ["HEADROOM", "Scanned", "Scanner", "decoding_size", "read_bands"]
 
 # A JPEG is decoded at no less than this many times a scan's level. Its own shrinking is sharper
 # than ours, and a photo must give the same cells whatever its format.
 HEADROOM = 1.5
 TILES_AT_ONCE = 16
+
+
+def decoding_size(size: Size, frame: Size | None) -> Size:
+    """The least at which to decode a photo of `size` for a scan at `frame`."""
+    height, width = level_size(*size, frame)
+    return int(HEADROOM * height), int(HEADROOM * width)
 
 
 class Scanned(NamedTuple):
@@ -50,8 +56,9 @@ class Scanner:
     rule: Sequence = ()  # The fields of a `Scouting`.
 
     def read(self, source: Source) -> Image.Image:
-        level = level_size(*image_size(source), self.frame)
-        return read_image(source, level, self.value_range, HEADROOM)
+        size = image_size(source)
+        level, least = level_size(*size, self.frame), decoding_size(size, self.frame)
+        return read_image(source, level, self.value_range, least)
 
     def scan(self, image: Image.Image, engines: Sequence[Engine], may_skip: bool = True) -> Scanned:
         tiling, level = Tiling(self.crop), image.size[::-1]

@@ -9,8 +9,9 @@ from keras import ops
 from keras_onn.backbones import build_backbone
 from keras_onn.backbones.variants import stack_levels
 from keras_onn.files import StrPath
-from keras_onn.geometry import FocalPoints, Geometry, SizeLike, as_points, level_sizes
+from keras_onn.geometry import FocalPoints, Geometry, Size, SizeLike, as_points, level_sizes
 from keras_onn.layers import DenseUnifier, FocalMerge, FoldUnifier, LinearUnifier
+from keras_onn.layers.advice import advised
 from keras_onn.layers.extract_views import ExtractViews
 from keras_onn.layers.gaze import Gaze
 from keras_onn.layers.linear_unifier import POOLINGS, normalize
@@ -164,12 +165,16 @@ class ONN(PixelClassifier, keras.Model):
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
         if is_large(inputs):  # Keras would first turn all their pixels into floats.
-            inputs = shrink(ops.convert_to_tensor(inputs), self.geometry.base_size)
+            inputs = shrink(ops.convert_to_tensor(inputs), self.finest_level(inputs))
         call, step = super().call, max(EAGER_CROPS // self.passes, 1)
         if training or not is_concrete(inputs) or len(inputs) <= step:
             return call(inputs, training, mask)
         parts = (inputs[start : start + step] for start in range(0, len(inputs), step))
         return ops.concatenate([call(part, training) for part in parts])
+
+    def finest_level(self, images: Tensor) -> Size:
+        """The size beyond which `images` hold nothing for this model."""
+        return self.geometry.base_size
 
     def _head_weights(self) -> Sequence[keras.Variable]:
         return self.unifier.weights
@@ -215,8 +220,10 @@ class ONN(PixelClassifier, keras.Model):
         probabilities = self.gaze(self.logits(features, seen), passes)
         return probabilities, self.gaze.is_sure(probabilities, passes)
 
-    def judge(self, probabilities: Tensor, features: Tensor) -> Judged:
-        """The answers that follow from the last `step`, and from the features that it had."""
+    def judge(self, probabilities: Tensor, features: Tensor, advice: Tensor = None) -> Judged:
+        """The answers that follow from the last `step`, its features, and a committee's advice."""
+        if advice is not None:
+            probabilities = advised(probabilities, advice, self.multi_label)
         normal = place_of_normal(self.normal, self.class_names, self.multi_label)
         return judged(self.verdict, normal, probabilities, self.describe(features))
 

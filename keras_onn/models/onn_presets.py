@@ -1,13 +1,26 @@
 """ONN presets, as data: a backbone, its weights, a geometry and how to train them."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from keras_onn.backbones import build_backbone
 from keras_onn.backbones.variants import with_pool_dropout
 
 BACKBONE_OPTIONS = ("backbone", "weights", "crop_size", "feature_layer")
-ALL_TILES = 80_000  # Of all photos: the most that a scan's level may have to be read unasked.
+
+
+class Panel(NamedTuple):
+    """The backbones that stand beside a preset's own.
+
+    Attributes:
+        scanner: A quick one, whose scans show whether the others' are worth their time.
+        scanners: The others for scans, each with the `all_tiles` of `plan_frames`.
+        viewers: The others for views.
+    """
+
+    scanner: str
+    scanners: dict[str, int]
+    viewers: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -23,8 +36,8 @@ class ONNPreset:
         finetune_epochs: Epochs of focal point training; for the paper, the most in each stage.
         is_thrifty: Whether `train` prefers a cheaper model that is about as good, and lets it stop
             before it has read every view or tile.
-        scanners: Other backbones for the scans, each with its own `ALL_TILES`. A backbone that the
-            user describes replaces them.
+        panel: Further backbones, with which `train` forms a committee. A backbone that the user
+            describes replaces them.
     """
 
     description: str
@@ -34,7 +47,7 @@ class ONNPreset:
     training: Literal["solve", "paper"] = "solve"
     finetune_epochs: int = 0
     is_thrifty: bool = True
-    scanners: dict[str, int] = field(default_factory=dict)
+    panel: Panel | None = None
 
     def arguments(self, **overrides: Any) -> dict[str, Any]:
         """The arguments of `ONN`, with the backbone built."""
@@ -62,11 +75,15 @@ ONN_PRESETS = {
     "onn_resnet50": ONNPreset("A frozen ResNet50, on six views.", "ResNet50", {"levels": 2}),
     "onn_vgg16": ONNPreset("A frozen VGG16, on six views.", "VGG16", {"levels": 2}),
     "onn_accurate": ONNPreset(
-        "The best of ConvNeXt-Tiny on six views, and scans by MobileNetV3 and DINOv2.",
+        "A committee of the best views and scans of four backbones.",
         "ConvNeXtTiny",
         {"levels": 2},
         is_thrifty=False,
-        scanners={"MobileNetV3Large": ALL_TILES, "DINOv2Small": 12_000},
+        panel=Panel(
+            "MobileNetV3Large",
+            {"EfficientNetV2S": 15_000, "DINOv2Small": 12_000},
+            ("EfficientNetV2S",),
+        ),
     ),
     "onn_vgg16_l4": _paper(levels=4, zoom=1.683),
     "onn_vgg16_l8": _paper(levels=8, zoom=1.25),

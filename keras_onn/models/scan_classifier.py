@@ -10,7 +10,7 @@ from keras_onn.backbones import build_backbone
 from keras_onn.backbones.cells import CELL_BACKBONE, DEPTHS, cell_backbone
 from keras_onn.estimators.whitening import SKETCH
 from keras_onn.files import StrPath
-from keras_onn.geometry import SizeLike, as_size
+from keras_onn.geometry import Size, SizeLike, as_size
 from keras_onn.layers import TopCells
 from keras_onn.layers.evidence_map import EvidenceMap
 from keras_onn.layers.novelty import Novelty, as_cells, as_patches
@@ -129,8 +129,12 @@ class ScanClassifier(PixelClassifier, keras.Model):
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
         if is_large(inputs):  # Keras would first turn all their pixels into floats.
-            inputs = shrink(ops.convert_to_tensor(inputs), self.reader.level(inputs))
+            inputs = shrink(ops.convert_to_tensor(inputs), self.finest_level(inputs))
         return super().call(inputs, training, mask)
+
+    def finest_level(self, images: Tensor) -> Size:
+        """The size beyond which `images` hold nothing for this model."""
+        return self.reader.level(images)
 
     def _head_weights(self) -> Sequence[keras.Variable]:
         return self.scores.weights
@@ -140,9 +144,14 @@ class ScanClassifier(PixelClassifier, keras.Model):
         check_pixels(images)
         return self.assess(*(read(images) for read in (self.reader, self.scout) if read))[1]
 
-    def assess(self, cells: Tensor, coarse: Tensor = None) -> tuple[Judged, Tensor]:
-        """The answers and their evidence maps, from the cells of `reader` and of any `scout`."""
-        answers, evidence, novelty = self._head(cells, coarse)
+    def assess(
+        self, cells: Tensor, coarse: Tensor = None, advice: Tensor = None
+    ) -> tuple[Judged, Tensor]:
+        """The answers and their evidence maps, from the cells of `reader` and of any `scout`.
+
+        A committee's `advice` is added to every cell, so the answers still follow from the maps.
+        """
+        answers, evidence, novelty = self._head(cells, coarse, advice)
         if novelty is not None and self.verdict is not None:
             novelty = as_cells(novelty, cells if coarse is None else coarse, evidence)
             evidence = with_anomaly(evidence, novelty, self.verdict.anomaly)
@@ -205,10 +214,11 @@ class _Head:
         return cells[..., :stop], descriptor, cells[..., stop:]
 
     def __call__(
-        self, cells: Tensor, coarse: Tensor = None
+        self, cells: Tensor, coarse: Tensor = None, advice: Tensor = None
     ) -> tuple[Judged, Tensor, Tensor | None]:
         learnt, descriptor, projected = self.split(cells if coarse is None else coarse)
         evidence = self.mapper(learnt if self.novelty and coarse is None else cells)
+        evidence = evidence if advice is None else evidence + advice[:, None, None]
         probabilities = self.squash(self.pool(evidence))
         if self.novelty is None:
             return (

@@ -27,7 +27,9 @@ def describe_presets() -> tuple[list[dict[str, Any]], str]:
 def _licence(preset: str) -> str:
     if preset not in ONN_PRESETS:
         return ""
-    names = ONN_PRESETS[preset].backbone, *ONN_PRESETS[preset].scanners
+    names = [ONN_PRESETS[preset].backbone]
+    if panel := ONN_PRESETS[preset].panel:
+        names += [panel.scanner, *panel.scanners, *panel.viewers]
     checkpoints = [CHECKPOINTS[name] for name in names]
     licences = ", ".join(dict.fromkeys(each.licence for each in checkpoints))
     return licences + " *" * any(each.is_from_imagenet for each in checkpoints)

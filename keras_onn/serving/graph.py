@@ -1,19 +1,22 @@
 """Prediction as TensorFlow graphs: the models' own steps, with photos cut inside the graph."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_onn.geometry import Size
 from keras_onn.inference.looking import Looking, Read
 from keras_onn.inference.looks import fixed_input, input_size, judge_whole
 from keras_onn.inference.regions import strongest_box
 from keras_onn.layers.read_tiles import ReadTiles
 from keras_onn.layers.resampling import Tensor, resample, shrink
 from keras_onn.layers.verdict import Judged
-from keras_onn.models import ONN, ScanClassifier
+from keras_onn.models import ONN, Committee, ScanClassifier
 from keras_onn.models.view_evidence import cell_logits, paint
 from keras_onn.runs import Classifier
 from keras_onn.serving.outputs import SEPARATOR, has_box, output_names
@@ -23,6 +26,8 @@ LUMA = [[0.299], [0.587], [0.114]]  # Pillow's conversion to grey
 CROPS_AT_ONCE = 16
 
 ImageAt = Callable[[Tensor], Tensor]
+ReadSome = Callable[[ReadTiles, Tensor, Tensor], Tensor]
+Resize = Callable[[Tensor, Any], Tensor]
 
 
 class Outputs(NamedTuple):
@@ -63,14 +68,52 @@ def in_turns(reader: ReadTiles, level: Tensor, tiles: Tensor) -> Tensor:
     return reader.read_in_turns(level, rows, columns, tf.size(tiles), tiles)
 
 
-def scan_photo(
+def one_photo(
+    model: Classifier, read: ReadSome = in_turns, resize: Resize = shrink
+) -> Callable[..., Outputs]:
+    """What answers for one image of any shape, which stands for a photo of a given size.
+
+    Call this before tracing: it reads the weights.
+    """
+    if isinstance(model, Committee):
+        return partial(_consult, model, [one_photo(each, read, resize) for each in model.members])
+    if isinstance(model, ScanClassifier):
+        return partial(_scan, model, read, resize)
+    squash = squasher(model)
+
+    def answer(image: Tensor, size: Tensor, *advice: Tensor) -> Outputs:
+        images = tf.ensure_shape(image, (None, None, 3))[None]
+        small = resize(images, tf.minimum(tf.shape(image)[:2], input_size(model)))[0]
+        return Outputs(*(output[0] for output in squash(small, size, *advice)))
+
+    return answer
+
+
+def usual_size(model: Classifier) -> Size:
+    """The size of an image that the model reads as it is."""
+    if isinstance(model, Committee):
+        return max(map(usual_size, model.members), key=math.prod)
+    if isinstance(model, ScanClassifier):
+        return model.frame or model.reader.tiling.crop
+    return input_size(model)
+
+
+def _consult(
+    model: Committee, members: Sequence[Callable[..., Outputs]], image: Tensor, size: Tensor
+) -> Outputs:
+    others = [answer(image, size) for answer in members[1:]]
+    outputs = members[0](image, size, model.advice([each.probabilities[None] for each in others]))
+    return outputs._replace(passes=sum(each.passes for each in (outputs, *others)))
+
+
+def _scan(
     model: ScanClassifier,
+    read: ReadSome,
+    resize: Resize,
     image: Tensor,
     size: Tensor,
-    read: Callable[[ReadTiles, Tensor, Tensor], Tensor] = in_turns,
-    resize: Callable[[Tensor, Any], Tensor] = shrink,
+    advice: Tensor = None,
 ) -> Outputs:
-    """For one image of any shape, which stands for a photo of `size`."""
     reader, scout = model.reader, model.scout
     images = tf.ensure_shape(image, (None, None, 3))[None]
     level = reader.level(images)
@@ -101,7 +144,7 @@ def scan_photo(
         coarse, glances = cells_of(scout, shrunk(images, smaller), smaller)
         wanted = scout.rule.wanted(coarse[0], smaller, level, scout.tiling, scout.stride, keras.ops)
     cells, passes = cells_of(reader, images, level, wanted)
-    answers, evidence = model.assess(cells, coarse)
+    answers, evidence = model.assess(cells, coarse, advice)
     answer = Judged(*(each[0] for each in answers))
     spanned = tf.cast(tf.shape(evidence)[1:3] * reader.stride, "float32")
     found = model.has_evidence(), model.multi_label, spanned / tf.cast(level, "float32"), size
@@ -109,17 +152,22 @@ def scan_photo(
     return Outputs.of(answer, glances + passes, box)
 
 
-def squasher(model: Classifier) -> Callable[[Tensor, Tensor], Outputs]:
+def squasher(model: Classifier) -> Callable[..., Outputs]:
     """Gives a batch of one from an image within `input_size`, and the size of its photo."""
     if fixed_input(model):
         return lambda image, _: call_whole(model, lambda _: image, 1)
     graph = ViewGraph(model)
 
-    def look(image: Tensor, size: Tensor) -> Outputs:
-        answers, passes, box = graph.look(graph.one_by_one(tf.cast(image, "float32")), 1)
+    def look(image: Tensor, size: Tensor, advice: Tensor = None) -> Outputs:
+        answers, passes, box = graph.look(graph.one_by_one(tf.cast(image, "float32")), 1, advice)
         return Outputs.of(answers, passes, box(0, size)[None])
 
     return look
+
+
+def is_squashed(model: Classifier) -> bool:
+    """Whether it reads every photo at one size."""
+    return not isinstance(model, ScanClassifier | Committee)
 
 
 def photo_specs(model: Classifier) -> Outputs:
@@ -154,12 +202,14 @@ class ViewGraph:
     def __init__(self, model: ONN) -> None:
         self.model, self._looking, self._has_evidence = model, Looking(model), model.has_evidence()
 
-    def look(self, read: Read, count: Tensor) -> tuple[Judged, Tensor, Callable[..., Tensor]]:
+    def look(
+        self, read: Read, count: Tensor, advice: Tensor = None
+    ) -> tuple[Judged, Tensor, Callable[..., Tensor]]:
         """Answers, passes, and what gives the box of a photo, by its number and its size."""
         model = self.model
         shape = model.passes, *model.backbone.map_shape[:2], model.unifier.num_classes
         progress, cells = self._looking(read, count, tf.zeros([count, *shape]))
-        answers = model.judge(progress.probabilities, progress.features)
+        answers = model.judge(progress.probabilities, progress.features, advice)
 
         def box(n: Tensor, size: Tensor) -> Tensor:
             evidence = paint(model, cells[n], progress.seen[n], self._has_evidence)

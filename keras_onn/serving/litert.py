@@ -14,13 +14,12 @@ from keras_onn.inference.engine import to_litert
 from keras_onn.inference.looks import input_size
 from keras_onn.layers.read_tiles import ReadTiles
 from keras_onn.layers.resampling import Tensor
-from keras_onn.models import ScanClassifier
 from keras_onn.runs import Classifier
-from keras_onn.serving.graph import Outputs, scan_photo, squasher
+from keras_onn.serving.graph import Outputs, is_squashed, one_photo, squasher, usual_size
 
 
 def write_litert(model: Classifier, folder: Path) -> None:
-    is_scan, answer = isinstance(model, ScanClassifier), _answer(model)
+    is_fixed, answer = is_squashed(model), _answer(model)
 
     def serve(image: Tensor) -> tuple[Tensor, ...]:
         with nudged(model):
@@ -29,16 +28,16 @@ def write_litert(model: Classifier, folder: Path) -> None:
         scores = [tf.cast(score, "float64")] * (model.normal is not None)
         return probabilities, passes, tf.cast(box, "int64"), unfamiliar, *scores
 
-    size = (None, None) if is_scan else input_size(model)
+    size = input_size(model) if is_fixed else (None, None)
     try:
         content = to_litert(serve, tf.TensorSpec((1, *size, 3), "uint8", "image"))
     except Exception as error:  # The converter's error types are not public.
         cause = str(error).strip().splitlines()[0][-300:]
         raise ValueError(f"LiteRT cannot convert this model: {cause}") from error
-    if is_scan:  # Until a caller resizes it, the input would be one pixel.
+    if not is_fixed:  # Until a caller resizes it, the input would be one pixel.
         parsed: Any = flatbuffer_utils.read_model_from_bytearray(content)
         graph = parsed.subgraphs[0]
-        graph.tensors[graph.inputs[0]].shape = [1, *(model.frame or model.reader.tiling.crop), 3]
+        graph.tensors[graph.inputs[0]].shape = [1, *usual_size(model), 3]
         content = bytes(flatbuffer_utils.convert_object_to_bytearray(parsed))
     (folder / "model.tflite").write_bytes(content)
     if model.value_range:  # The model takes 8 bits, so whoever decodes needs this.
@@ -60,15 +59,12 @@ def nudged(model: Classifier) -> keras.StatelessScope:
 
 
 def _answer(model: Classifier) -> Callable[[Tensor], Outputs]:
-    squash = None if isinstance(model, ScanClassifier) else squasher(model)
-
-    def answer(image: Tensor) -> Outputs:
-        if squash is not None:
-            return squash(image[0], input_size(model))
-        outputs = scan_photo(model, image[0], tf.shape(image)[1:3], _one_by_one)
-        return Outputs(*(output[None] for output in outputs))
-
-    return answer
+    """For a batch of one."""
+    if is_squashed(model):
+        squash = squasher(model)
+        return lambda image: squash(image[0], input_size(model))
+    photo = one_photo(model, _one_by_one)
+    return lambda image: Outputs(*(x[None] for x in photo(image[0], tf.shape(image)[1:3])))
 
 
 def _one_by_one(reader: ReadTiles, level: Tensor, tiles: Tensor) -> Tensor:

@@ -4,23 +4,23 @@ It never imports ONNX Runtime, whose official builds report their use to their m
 """
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnx
 import tensorflow as tf
 
-from keras_onn.inference.looks import input_size
 from keras_onn.layers.resampling import Tensor
-from keras_onn.models import ScanClassifier
 from keras_onn.runs import Classifier
-from keras_onn.serving.graph import Outputs, named, photo_specs, scan_photo, squasher
+from keras_onn.serving.graph import Outputs, named, one_photo, photo_specs
 from keras_onn.serving.onnx_converter import resized, to_onnx
 
 
 def write_onnx(model: Classifier, folder: Path) -> None:
-    answer = _answer(model)
+    photo = one_photo(model, resize=resized)
+
+    def answer(image: Tensor) -> Outputs:
+        return photo(image, tf.shape(image)[:2])
 
     def serve(images: Tensor) -> dict[str, Tensor]:
         return named(model, tf.map_fn(answer, images, fn_output_signature=photo_specs(model)))
@@ -33,19 +33,6 @@ def write_onnx(model: Classifier, folder: Path) -> None:
         raise ValueError(f"This model does not convert to ONNX: {cause}") from error
     onnx.helper.set_model_props(proto, {k: json.dumps(v) for k, v in _metadata(model).items()})
     onnx.save(proto, folder / "model.onnx")
-
-
-def _answer(model: Classifier) -> Callable[[Tensor], Outputs]:
-    squash = None if isinstance(model, ScanClassifier) else squasher(model)
-
-    def answer(image: Tensor) -> Outputs:
-        size = tf.shape(image)[:2]
-        if squash is None:
-            return scan_photo(model, image, size, resize=resized)
-        small = resized(image[None], tf.minimum(size, input_size(model)))[0]
-        return Outputs(*(output[0] for output in squash(small, size)))
-
-    return answer
 
 
 def _metadata(model: Classifier) -> dict[str, Any]:

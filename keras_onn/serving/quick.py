@@ -12,7 +12,14 @@ import tensorflow as tf
 from keras_onn.inference.engine import to_litert
 from keras_onn.inference.litert import LiteRTEngine
 from keras_onn.inference.looking import Looking
-from keras_onn.inference.looks import ScanLook, ViewLook, WholeLook, input_size, judge_whole
+from keras_onn.inference.looks import (
+    CommitteeLook,
+    ScanLook,
+    ViewLook,
+    WholeLook,
+    input_size,
+    judge_whole,
+)
 from keras_onn.inference.prediction import Prediction
 from keras_onn.inference.predictor import Predictor
 from keras_onn.inference.quick import QuickPredictor
@@ -29,6 +36,8 @@ Head = tuple[Callable[..., tuple[Judged, Tensor]], list[tuple], dict[str, Any]]
 def keep_quick(predictor: Predictor, answers: Sequence[Prediction], path: Path) -> None:
     """Saves it at `path`, if it converts and gives one of `predictor`'s `answers` again."""
     look, model = predictor.look, predictor.model
+    if isinstance(look, CommitteeLook):  # A head and its engines are one model's.
+        return
     engines = [each for each in look.engines if isinstance(each, LiteRTEngine)]
     answer = next((answer for answer in answers if not answer.error), None)
     if answer is None or len(engines) < len(look.engines):

@@ -8,13 +8,23 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_onn.geometry import Size
 from keras_onn.inference.looks import fixed_input, input_size
 from keras_onn.inference.scanning import HEADROOM
 from keras_onn.layers.resampling import Tensor, shrink
-from keras_onn.models import ScanClassifier
+from keras_onn.models import Committee, ScanClassifier
 from keras_onn.runs import Classifier
 from keras_onn.serving.decoding import Decoded, decode
-from keras_onn.serving.graph import Outputs, ViewGraph, call_whole, named, photo_specs, scan_photo
+from keras_onn.serving.graph import (
+    Outputs,
+    ViewGraph,
+    call_whole,
+    is_squashed,
+    named,
+    one_photo,
+    photo_specs,
+    usual_size,
+)
 from keras_onn.serving.outputs import unread
 from keras_onn.serving.warmup import write_warmup
 
@@ -24,13 +34,11 @@ UNLIMITED = 2**20  # A side that no JPEG has, so that none is decoded at a reduc
 
 
 def write_saved_model(model: Classifier, folder: Path) -> None:
-    if isinstance(model, ScanClassifier):
-        answer, size = partial(_scan, model), model.frame or model.reader.tiling.crop
-        least = (int(HEADROOM * max(size)) if model.frame else UNLIMITED,) * 2
-    else:
+    if is_squashed(model):
         answer = partial(_squash, model, None if fixed_input(model) else ViewGraph(model))
-        least = size = input_size(model)
-
+    else:
+        answer = partial(_in_turn, model, one_photo(model))
+    least = _decoding_size(model)
     value_range = model.value_range and tuple(model.value_range)
 
     def serve_bytes(image_bytes: Tensor) -> dict[str, Tensor]:
@@ -54,17 +62,30 @@ def write_saved_model(model: Classifier, folder: Path) -> None:
         "serve_pixels", serve_pixels, [tf.TensorSpec([None, None, None, 3], "uint8", "images")]
     )
     archive.write_out(str(folder), verbose=False)
-    write_warmup(folder, size)
+    write_warmup(folder, usual_size(model))
 
 
-def _scan(model: ScanClassifier, open_image: Open, count: Tensor) -> tuple[Outputs, Tensor]:
-    def scan(n: Tensor) -> tuple[Outputs, Tensor]:
+def _decoding_size(model: Classifier) -> Size:
+    """The least at which to decode a JPEG, whichever way up it is."""
+    if isinstance(model, Committee):
+        heights, widths = zip(*map(_decoding_size, model.members), strict=True)
+        return max(heights), max(widths)
+    if isinstance(model, ScanClassifier):
+        side = int(HEADROOM * max(model.frame)) if model.frame else UNLIMITED
+        return side, side
+    return input_size(model)
+
+
+def _in_turn(
+    model: Classifier, photo: Callable[..., Outputs], open_image: Open, count: Tensor
+) -> tuple[Outputs, Tensor]:
+    def answer(n: Tensor) -> tuple[Outputs, Tensor]:
         image, error, size = open_image(n)
-        return scan_photo(model, image, size), error
+        return photo(image, size), error
 
     signature = photo_specs(model), tf.TensorSpec([], "string")
     # Each holds a photo at full size.
-    return tf.map_fn(scan, tf.range(count), parallel_iterations=2, fn_output_signature=signature)
+    return tf.map_fn(answer, tf.range(count), parallel_iterations=2, fn_output_signature=signature)
 
 
 def _squash(

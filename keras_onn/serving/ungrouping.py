@@ -7,6 +7,7 @@ import numpy as np
 from keras import layers, ops
 
 from keras_onn.backbones.graph import Tensor, altered, leaves, rewire
+from keras_onn.models import Committee
 from keras_onn.runs import Classifier
 
 __all__ = ["ungrouped"]
@@ -14,6 +15,10 @@ __all__ = ["ungrouped"]
 
 def ungrouped(model: Classifier) -> Classifier:
     """`model`, or an equal one whose backbone has no grouped convolution."""
+    if isinstance(model, Committee):
+        committee = Committee([ungrouped(member) for member in model.members])
+        committee.advice.set_weights(model.advice.get_weights())
+        return committee
     if not any(
         getattr(layer, "groups", 1) > 1 for layer in leaves(getattr(model, "backbone", model))
     ):

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,6 +43,8 @@ class Candidate:
             and its answers.
         in_full: If its answers come from less than prediction reads: for folds and some photos that
             they hold out, the answers from all of it.
+        seat: If it can join a committee: `assemble`, given a factor on its logits and whether it
+            leads.
     """
 
     name: str
@@ -54,6 +56,7 @@ class Candidate:
     by_passes: Sequence[dict[str, float]] = ()
     cross_validate: Callable[[Folds], tuple[np.ndarray, np.ndarray]] | None = None
     in_full: Callable[[Folds, np.ndarray], np.ndarray] | None = None
+    seat: Callable[[float, bool], Classifier] | None = None
 
     def judged(self, photos: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The answers that it is judged by, for all of its photos or some, and those photos."""
@@ -130,6 +133,9 @@ class Problem:
 
     def loss(self, probabilities: np.ndarray, photos: np.ndarray) -> float:
         return float(np.dot(*self.losses(probabilities, photos)))
+
+    def least_loss(self, candidates: Iterable[Candidate]) -> float:
+        return min((self.loss(*each.judged()) for each in candidates), default=math.inf)
 
     def blind_guess(self, count: int) -> np.ndarray:
         """The best probabilities without a look at the photos."""

@@ -25,7 +25,7 @@ from keras_onn.estimators.whitening import Rarest, Whitening, damping
 from keras_onn.geometry import Size
 from keras_onn.inference.backend import in_numpy
 from keras_onn.inference.engine import lazy_engine
-from keras_onn.inference.scanning import HEADROOM, read_bands
+from keras_onn.inference.scanning import decoding_size, read_bands
 from keras_onn.layers.evidence_map import average_windows
 from keras_onn.parallel import batched, ordered_map, progress
 from keras_onn.tiling import Tiling, level_size
@@ -96,8 +96,7 @@ class CellFeatures:
         }
 
     def least_size(self, size: Size) -> Size:
-        height, width = level_size(*size, self.frame)
-        return int(HEADROOM * height), int(HEADROOM * width)
+        return decoding_size(size, self.frame)
 
     def read(
         self, record: Record, image: Image.Image, size: Size, keys: set[str]

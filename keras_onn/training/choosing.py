@@ -12,10 +12,11 @@ from keras_onn.data.collection import Collection
 from keras_onn.estimators.losses import activate
 from keras_onn.geometry import as_size
 from keras_onn.models import ONN
-from keras_onn.models.onn_presets import ALL_TILES, BACKBONE_OPTIONS, ONNPreset
+from keras_onn.models.onn_presets import BACKBONE_OPTIONS, ONNPreset, Panel
 from keras_onn.training.candidates import Candidate, Choice, Problem
+from keras_onn.training.committees import convene
 from keras_onn.training.copies import with_copies_marked
-from keras_onn.training.frozen import Scans, Views
+from keras_onn.training.frozen import Scans, Views, is_outclassed
 from keras_onn.training.gradient import GradientTrainer
 from keras_onn.training.levels import MOST_PHOTOS
 from keras_onn.training.scan_tuning import tune_scan
@@ -44,13 +45,12 @@ def choose_model(
     model, fitted = _on_views(arguments, data), data.split("train") + data.split("val")
     short_side = options.get("base_size") and min(as_size(options["base_size"], "base_size"))
     defects = sum(record.labels != (normal,) for record in fitted)
-    views, scanners = Views(model, store), {"Scan": (model.backbone, ALL_TILES)}
-    if preset.scanners and options.keys().isdisjoint(BACKBONE_OPTIONS):
-        scanners = {
-            f"{name} scan": (build_backbone(name), tiles) for name, tiles in preset.scanners.items()
-        }
+    panel = preset.panel if options.keys().isdisjoint(BACKBONE_OPTIONS) else None
+    views, scanner = Views(model, store), (model.backbone, "Scan")
+    if panel:
+        scanner = build_backbone(panel.scanner), f"{panel.scanner} scan"
     # One defect cannot be both fitted on and held out, so it says nothing of any candidate.
-    scans = Scans(scanners, data, store, short_side, defects > 1)
+    scans = Scans(*scanner, data, store, short_side, defects > 1)
     is_settled = defects <= 1 and bool(scans.levels)
     if not defects and not is_settled:
         raise ValueError("Learning from good parts alone needs a backbone with a feature map.")
@@ -68,6 +68,7 @@ def choose_model(
     logger.info("Fitting the heads.")
     if is_settled:
         scans.fit(problem)
+        scans.tidy()
         ignored = (
             "With under two defects there is nothing to train by gradient, so that was left out."
         )
@@ -75,20 +76,23 @@ def choose_model(
         return Choice(next(iter(scans.heads)), notes=notes), problem, data
     choice = views.rivals(problem)
     scans.challenge(problem, choice)
-    views.challenge(problem, choice, preset.is_thrifty)
+    views.challenge(problem, choice)
+    families = _widen(panel, problem, choice, views, scans) if panel else []
+    scans.tidy()
     scans.favour(problem, choice)
     choice.rivals += _own_classifier(own_head, views.centred, problem)
-    trainer = GradientTrainer(problem, data, store)
+    trainer, single = GradientTrainer(problem, data, store), choice.chosen
+    convene(problem, choice, families)
     frozen = choice.chosen
-    if epochs and frozen in scans.heads:
-        head = replace(scans.heads[frozen], problem=trainer.problem)
+    if epochs and single in scans.heads:
+        head = replace(scans.heads[single], problem=trainer.problem)
         backbone = tune_scan(head, store, epochs, data.seed)
-        tuned_scan = replace(scans.again(head, backbone), name=f"{frozen.name}, fine-tuned")
+        tuned_scan = replace(scans.again(head, backbone), name=f"{single.name}, fine-tuned")
         trainer.challenge(choice, [tuned_scan], "Fine-tuning")
     elif epochs:
         tuned = trainer.finetune(model, epochs)
         again = (views := Views(tuned, store)).rivals(trainer.problem)
-        views.challenge(trainer.problem, again, preset.is_thrifty)
+        views.challenge(trainer.problem, again)
         newcomers = [replace(each, name=f"{each.name}, fine-tuned") for each in again.candidates]
         trainer.challenge(choice, newcomers, "Fine-tuning")
         model = model if choice.chosen is frozen else tuned
@@ -100,7 +104,7 @@ def choose_model(
             choice,
             [unified],
             f"The {unifier} unifier",
-            normal is not None and frozen in scans.heads,
+            normal is not None and single in scans.heads,
         )
     if choice.chosen is not frozen:
         problem = trainer.problem  # It has seen the other folds.
@@ -113,6 +117,21 @@ def choose_model(
             "safe. It needs more images, above all of rare classes."
         )
     return choice, problem, data
+
+
+def _widen(
+    panel: Panel, problem: Problem, choice: Choice, views: Views, scans: Scans
+) -> list[list[Candidate]]:
+    """Tries the other backbones on each method that is in the running. Returns who tried what."""
+    families, model = [views.candidates], views.everywhere.model
+    if not is_outclassed(problem, scans.heads, views.candidates):
+        scans.widen(problem, choice, panel.scanners)
+    if not is_outclassed(problem, views.candidates, scans.heads):
+        for name in panel.viewers:
+            more = Views(model.replace(backbone=build_backbone(name)), views.everywhere.store)
+            more.challenge(problem, choice, f"{name} zoom")
+            families.append(more.candidates)
+    return [*families, *scans.by_backbone()]
 
 
 def _follow_paper(

@@ -63,7 +63,7 @@ class GradientTrainer:
             choice.chosen = holder
         if choice.chosen is holder:
             photos = problem.folds.scored
-            theirs = min(problem.loss(*each.judged()) for each in newcomers)
+            theirs = problem.least_loss(newcomers)
             ours = problem.loss(*holder.judged(photos))
             choice.notes.append(
                 f"{what} did not earn its place (log loss {theirs:.3f} against {ours:.3f} on the "

@@ -13,9 +13,10 @@ from keras_onn.geometry import Size
 from keras_onn.tiling import Tiling, level_size
 from keras_onn.training.candidates import Problem
 
-__all__ = ["MOST_PHOTOS", "plan_frames", "scanned_photos"]
+__all__ = ["ALL_TILES", "MOST_PHOTOS", "plan_frames", "scanned_photos"]
 
 MOST_PHOTOS = 4000
+ALL_TILES = 80_000  # Of all photos: the most that a level may have to be read unasked.
 ALWAYS_TILES = 25  # A level with so few in each photo is read, however many photos there are.
 LEAST_AREA = 2  # In tiles. A smaller level holds no more than the views do.
 SLACK = 0.83  # Scales with this ratio show much the same.

@@ -71,6 +71,7 @@ class ScanHead:
             self.model,
             cross_validate=self.cross_validate,
             in_full=self.in_full,
+            seat=self.model,
         )
 
     def cross_validate(self, folds: Folds) -> tuple[np.ndarray, np.ndarray]:
@@ -116,14 +117,20 @@ class ScanHead:
         is_fitted = is_whole | (self.problem.folds.fold[self.boxed.photos] < 0)
         return self._bags().fit(np.flatnonzero(is_fitted))
 
-    def model(self, scout_frame: Size | None = None) -> ScanClassifier:
+    def model(
+        self, weight: float = 1.0, has_verdict: bool = True, scout_frame: Size | None = None
+    ) -> ScanClassifier:
+        """The calibrated scan, with its logits times `weight`."""
         factor, shift, growth, usual = self._calibration
-        model = self.model_with(self.fit().scaled(factor, shift), scout_frame)
-        model.mapper.growth.assign(growth * factor.mean())
+        head = self.fit().scaled(weight * factor, weight * shift)
+        model = self.model_with(head, has_verdict, scout_frame)
+        model.mapper.growth.assign(weight * growth * factor.mean())
         model.mapper.usual_cells.assign(usual)
         return model
 
-    def model_with(self, head: Linear, scout_frame: Size | None = None) -> ScanClassifier:
+    def model_with(
+        self, head: Linear, has_verdict: bool = True, scout_frame: Size | None = None
+    ) -> ScanClassifier:
         problem = self.problem
         model = ScanClassifier(
             self.backbone,
@@ -132,7 +139,7 @@ class ScanHead:
             frame=self.boxed.level.frame,
             normal=problem.normal,
             multi_label=problem.multi_label,
-            has_verdict=True,
+            has_verdict=has_verdict,
             scout_frame=scout_frame,
         )
         self.assign(head, model.reader.network)

@@ -136,7 +136,7 @@ def _scouted(
     height, width = frame = scout.boxed.level.frame
 
     def assemble() -> ScanClassifier:
-        model, head = scan.head.model(frame), scout.fit()
+        model, head = scan.head.model(scout_frame=frame), scout.fit()
         assert model.scout is not None
         scout.assign(head, model.scout.network)
         values = rule._replace(bias=np.where(scout.is_found, head.bias, SILENT))

@@ -24,9 +24,9 @@ __all__ = ["POOLED", "ViewHead", "merged_scale"]
 
 SHRINKAGES = (0.01, 0.03, 0.1, 0.3, 0.6, 0.9, 0.99)
 POOLED = {
-    "context": "Zoom, whole image beside the mean",
-    "mean": "Zoom, mean of the features",
-    "per_view": "Zoom, mean of the views' answers",
+    "context": "whole image beside the mean",
+    "mean": "mean of the features",
+    "per_view": "mean of the views' answers",
 }
 
 
@@ -73,14 +73,14 @@ class ViewHead:
             ]
         shrinkage, calibration = tuned.shrinkage, tuned.calibration
 
-        def assemble() -> ONN:
+        def assemble(weight: float = 1.0) -> ONN:
             base, counts = self.features.model, np.arange(len(order)) + 1
             places = [base.views[view] for view in self.views]
             model = base.replace(unifier=self.pooling, views=places, normal=problem.normal)
             head = self._solve(self._moments(np.arange(len(problem.records))), shrinkage)
             model.unifier.set_weights(head.scaled(*calibration))
             model.gaze.prior.assign(-np.argsort(order))
-            model.gaze.scales.assign(np.interp(counts, stops, scales))
+            model.gaze.scales.assign(weight * np.interp(counts, stops, scales))
             thresholds = np.where(np.isfinite(leads), special.expit(leads), NEVER)
             model.gaze.thresholds.assign(thresholds[np.searchsorted(stops, counts)])
             return model
@@ -95,7 +95,17 @@ class ViewHead:
         answers = activate(logits[ends, np.arange(len(scored))], problem.multi_label)
         full = activate(logits[-1], problem.multi_label)
         passes = np.array(stops)[ends]
-        return Candidate(name, scored, answers, passes, assemble, full, by_passes, cross_validate)
+        return Candidate(
+            name,
+            scored,
+            answers,
+            passes,
+            assemble,
+            full,
+            by_passes,
+            cross_validate,
+            seat=lambda weight, _: assemble(weight),
+        )
 
     def without_held_photos(self) -> Linear:
         """The tuned head, fitted on the photos that are never held out."""

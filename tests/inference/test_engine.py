@@ -1,4 +1,4 @@
-"""What the Keras engine does on a GPU, played through on a CPU."""
+"""The engines. What the Keras engine does on a GPU is played through on a CPU."""
 
 import threading
 import time
@@ -11,6 +11,7 @@ import pytest
 from keras_onn.inference import engine
 from keras_onn.inference.gathering import Gathering
 from keras_onn.inference.precision import replicated
+from keras_onn.inference.strips import in_strips
 from tests.helpers import as_numpy, random_images, tiny_backbone, tiny_classifier
 
 
@@ -57,3 +58,14 @@ def test_float16_is_used_unless_it_overflows(gain, is_mixed, monkeypatch):
     np.testing.assert_allclose(found, as_numpy(network(crops.astype("float32"))), rtol=0.02)
     with np.errstate(over="ignore"):
         assert (found == found.astype("float16")).all() == is_mixed
+
+
+@pytest.mark.parametrize("size", [(7, 7), (6, 9)])
+def test_strips_give_what_a_wide_depthwise_convolution_does(size):
+    wide = keras.layers.DepthwiseConv2D(size, 1, "same", activation="relu", bias_initializer="ones")
+    crops = keras.Input((10, 12, 3))
+    network = keras.Model(crops, [wide(crops), keras.layers.MaxPooling2D()(wide.output)])
+    split, pixels = in_strips(network), random_images(2, 10, 12, 3).astype("float32")
+    assert max(np.prod(each.shape[:2]) for each in split.weights) <= 25
+    for ours, expected in zip(split(pixels), network(pixels), strict=True):
+        np.testing.assert_allclose(as_numpy(ours), as_numpy(expected), atol=1e-3)

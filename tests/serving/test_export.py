@@ -15,7 +15,7 @@ from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
 import keras_onn
-from keras_onn import ONN, Predictor, ScanClassifier
+from keras_onn import ONN, Committee, Predictor, ScanClassifier
 from keras_onn.inference.quick import QuickPredictor
 from keras_onn.models.brp_presets import BRP_PRESETS
 from keras_onn.serving import FILES
@@ -48,9 +48,13 @@ RATE = 0.4
 TRAINED = ["scan", "good parts", "views", "dense", "brp"]
 RARER = list(product(["good parts", "dense", "fold", "stacked", "last layer"], ["saved_model"]))
 RARER += product(["dense", "fold", "stacked"], ["litert"])
+RARER += product(["committee"], ["saved_model", "litert"])
+RARER += product(["led by views"], FILES)
 EXPORTS = [
     pytest.param(*case, marks=[pytest.mark.thorough] * (case in RARER))
-    for case in product([*TRAINED, "fold", "stacked", "last layer"], FILES)
+    for case in product(
+        [*TRAINED, "fold", "stacked", "last layer", "committee", "led by views"], FILES
+    )
 ]
 
 
@@ -67,6 +71,11 @@ def grouped_backbone():
 def make(kind, request, photos, files, folder):
     if kind in ("scan", "scouted"):
         return request.getfixturevalue("flaws" if kind == "scan" else kind).load_model()
+    if kind == "committee":
+        return request.getfixturevalue(kind)[0].load_model()
+    if kind == "led by views":
+        views = ONN(grouped_backbone(), 3, levels=2, base_size=64, unifier="mean")
+        return Committee([nudged(views), nudged(ScanClassifier(tiny_backbone(), 3))])
     if kind == "good parts":
         draw_marks(folder / "data", [["sound"]] * 20)
         with at_full_size():
@@ -153,7 +162,7 @@ def answers(format, folder, paths):
 def test_every_export_gives_predicts_answers(kind, format, exports, files):
     predictor, folder = exports(kind, format)
     model = predictor.model
-    if format == "litert" and not isinstance(model, ScanClassifier):
+    if format == "litert" and not isinstance(model, ScanClassifier | Committee):
         files = files[:-2] + files[-1:]  # Its caller would resize the smaller photo twice.
     found, expected = answers(format, folder, files), predictor.predict(files)
     labels = [r.label if r.labels is None else ";".join(r.labels) for r in expected]
@@ -175,7 +184,7 @@ def test_every_export_gives_predicts_answers(kind, format, exports, files):
         names = np.array(model.class_names)
         assert found["label"] == [";".join(names[row >= 0.5]) for row in found["probabilities"]]
         assert any(";" in label for label in found["label"])
-    if kind in ("scan", "good parts", "views"):
+    if kind in ("scan", "good parts", "views", "committee"):
         findings = [keras_onn.search(predictor, f, top=1, min_probability=0) for f in files[:-1]]
         boxes = [each[0].box if each else (0, 0, 0, 0) for each in findings]
         np.testing.assert_allclose(found["box"][:-1], boxes, atol=5)

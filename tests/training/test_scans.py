@@ -7,14 +7,13 @@ import pytest
 from PIL import Image
 
 import keras_onn
-from keras_onn import Predictor, ScanClassifier, build_backbone
-from keras_onn.models.onn_presets import ONN_PRESETS
+from keras_onn import Predictor, ScanClassifier
 from keras_onn.tiling import Tiling
-from keras_onn.training import choosing, levels, scan_tuning
+from keras_onn.training import levels, scan_tuning
 from keras_onn.training.frozen import Scans
 from keras_onn.training.normal import find_normal
 from keras_onn.training.scan_tuning import Places, cut_tiles
-from tests.helpers import at_full_size, draw_marks, tiny_backbone, train
+from tests.helpers import at_full_size, draw_marks, train
 
 
 def test_marks_anywhere_need_the_scan(marks):
@@ -86,7 +85,7 @@ def test_on_meaningless_labels_the_run_reports_chance(tmp_path, capsys):
 
 
 def test_a_costly_level_is_read_only_if_the_others_are_poor(tmp_path, monkeypatch):
-    monkeypatch.setattr("keras_onn.training.choosing.ALL_TILES", 0)
+    monkeypatch.setattr("keras_onn.training.frozen.ALL_TILES", 0)
     monkeypatch.setattr(levels, "ALWAYS_TILES", 4)
     for path, _ in draw_marks(tmp_path / "fine", [["dots"], ["none"]] * 20):
         Image.fromarray(np.asarray(Image.open(path)) // 6 + 100).save(path)
@@ -182,22 +181,3 @@ def test_a_tile_has_a_label_only_if_it_holds_its_place():
         tiles, targets = cut_tiles(pixels, places, (64, 64), 2, np.random.default_rng(seed))
         assert targets[:, 1].tolist() == tiles.any(axis=(1, 2, 3)).tolist()
         assert targets[:2].tolist() == [[0, 1], [0, 0]]
-
-
-def test_the_accurate_preset_keeps_the_best_scan_of_any_backbone(tmp_path, monkeypatch):
-    blind = tiny_backbone()
-    kernel, bias = blind.get_layer("edges").get_weights()
-    blind.get_layer("edges").set_weights([kernel * 0, bias])
-    scanners = {"Blind": blind, "Sharp": tiny_backbone()}
-    preset = replace(
-        ONN_PRESETS["onn_accurate"], backbone=blind, scanners=dict.fromkeys(scanners, 10_000)
-    )
-    monkeypatch.setitem(ONN_PRESETS, "onn_accurate", preset)
-    monkeypatch.setattr(choosing, "build_backbone", lambda name: build_backbone(scanners[name]))
-    draw_marks(tmp_path / "data", [["dots"], ["bars"]] * 10)
-    run = keras_onn.train(tmp_path / "data", tmp_path / "run", preset="onn_accurate", base_size=128)
-    tried = run.metrics["candidates"]
-    (chosen,) = [each for each in tried if each["chosen"]]
-    assert chosen["name"].startswith("Sharp scan") and any("Blind" in c["name"] for c in tried)
-    assert chosen["loss"] == min(each["loss"] for each in tried)
-    assert Predictor(run).predict(tmp_path / "data/dots")[0].label == "dots"

@@ -11,7 +11,7 @@ from keras_onn.data.images import Source, read_image
 from keras_onn.geometry import Size
 from keras_onn.inference.litert import Engine
 from keras_onn.layers.linear_unifier import normalize
-from keras_onn.models import ONN, ScanClassifier
+from keras_onn.models import ONN, BRPClassifier
 from keras_onn.runs import Classifier
 
 MOST_PHOTOS, MOST_PIXELS = 16, 16_000_000  # In a batch.
@@ -21,7 +21,7 @@ def fixed_input(model: Classifier) -> tuple[int, int, int] | None:
     """The input shape of a model that must be called whole; `None` if it can go crop by crop."""
     if isinstance(model, ONN):
         return (*model.geometry.base_size, 3) if model.is_stacked else None
-    return None if isinstance(model, ScanClassifier) else model.image_shape
+    return model.image_shape if isinstance(model, BRPClassifier) else None
 
 
 def input_size(model: Classifier) -> Size:

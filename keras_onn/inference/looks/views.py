@@ -9,6 +9,7 @@ from keras import ops
 from PIL import Image
 
 from keras_onn.data.views import cut_view
+from keras_onn.geometry import Size
 from keras_onn.inference.backend import compiled, in_numpy
 from keras_onn.inference.engine import open_engine
 from keras_onn.inference.looking import Looking, Progress
@@ -31,12 +32,21 @@ class ViewLook(SquashingLook):
         self.engines = [self.engine]
         self._looking = functools.cache(functools.partial(Looking, model))
         self._cell_shape = model.passes, *model.backbone.map_shape[:2], model.unifier.num_classes
-        shapes = (None, model.unifier.num_classes), (None, model.passes, model.backbone.width)
+        logits = None, model.unifier.num_classes
+        shapes = logits, (None, model.passes, model.backbone.width), logits
         specs = ((shape, "float32") for shape in shapes)
         self._judge = in_numpy(compiled(lambda *x: tuple(model.judge(*x)), model, *specs))
 
-    def __call__(self, images: Sequence[Image.Image], passes: int | None = None) -> Answers:
-        return self._answers(self._look(images, passes))
+    def least_size(self, size: Size) -> Size:
+        return self.model.geometry.base_size
+
+    def __call__(
+        self,
+        images: Sequence[Image.Image],
+        passes: int | None = None,
+        advice: np.ndarray | None = None,
+    ) -> Answers:
+        return self._answers(self._look(images, passes), advice)
 
     def describe(self, images: Sequence[Image.Image]) -> list[tuple[np.ndarray, ...]]:
         """What the verdict sees of each image."""
@@ -48,11 +58,16 @@ class ViewLook(SquashingLook):
         """The mean of all the model's views. With early exit, no two would be comparable."""
         return in_numpy(mean_view)(self._look(images, self.model.passes).features)
 
-    def evidence(self, images: Sequence[Image.Image], passes: int | None = None) -> list[Evidence]:
+    def evidence(
+        self,
+        images: Sequence[Image.Image],
+        passes: int | None = None,
+        advice: np.ndarray | None = None,
+    ) -> list[Evidence]:
         cells = np.zeros((len(images), *self._cell_shape), "float32")
         progress, boxes = self._look(images, passes, cells), self.model.boxes
         found = []
-        for n, answer in enumerate(zip(*self._answers(progress), strict=True)):
+        for n, answer in enumerate(zip(*self._answers(progress, advice), strict=True)):
             seen = progress.seen[n]
             views = [boxes[view] for view in np.argsort(progress.ranks[n]) if seen[view]]
             found.append(Evidence._make([*answer, self._paint(cells[n], seen), (1.0, 1.0), views]))
@@ -70,8 +85,9 @@ class ViewLook(SquashingLook):
         specs = (((None, *shape), "float32") for shape in shapes)
         return in_numpy(compiled(lambda x, y: cell_logits(model, x, y), model, *specs))
 
-    def _answers(self, progress: Progress) -> Answers:
-        probabilities, *rest = self._judge(progress.probabilities, progress.features)
+    def _answers(self, progress: Progress, advice: np.ndarray | None) -> Answers:
+        advice = np.zeros_like(progress.probabilities) if advice is None else advice
+        probabilities, *rest = self._judge(progress.probabilities, progress.features, advice)
         return Answers(probabilities, progress.seen.sum(1).astype(int), *rest)
 
     def _look(
