@@ -4,13 +4,13 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from importlib import metadata
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_onn import __version__
 from keras_onn.backbones.fingerprint import fingerprint
 from keras_onn.inference.backend import BACKEND, compiled, gpu_count, in_numpy
 from keras_onn.inference.conversions import cache_folder, keep, kept
@@ -108,7 +108,8 @@ def _converted(network: keras.Model) -> bytes:
         return kept(paths[-1]) if paths else b""
     import tensorflow as tf
 
-    path = cache_folder() / f"{fingerprint(network)}-{tf.__version__}-{__version__}.tflite"
+    versions = f"{tf.__version__}-{metadata.version('keras_onn')}"
+    path = cache_folder() / f"{fingerprint(network)}-{versions}.tflite"
     if content := kept(path):
         return content
     # A failure is not kept: its cause may lie in this process, and not in the network.

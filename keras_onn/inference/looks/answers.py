@@ -7,6 +7,8 @@ import numpy as np
 
 from keras_onn.runs import Classifier
 
+Logits = np.ndarray | None  # What a committee advises its lead: a row for each image.
+
 
 class Answers(NamedTuple):
     probabilities: np.ndarray

@@ -13,7 +13,7 @@ from keras_onn.estimators.cell_head import TOP
 from keras_onn.geometry import Size
 from keras_onn.inference.backend import compiled, in_numpy
 from keras_onn.inference.engine import lazy_engine, open_engine
-from keras_onn.inference.looks.answers import Answers, Evidence
+from keras_onn.inference.looks.answers import Answers, Evidence, Logits
 from keras_onn.inference.scanning import Scanned, Scanner, decoding_size
 from keras_onn.layers.evidence_map import average_windows
 from keras_onn.models import ScanClassifier
@@ -49,19 +49,13 @@ class ScanLook:
         return decoding_size(size, self.model.frame)
 
     def __call__(
-        self,
-        images: Sequence[Image.Image],
-        passes: int | None = None,
-        advice: np.ndarray | None = None,
+        self, images: Sequence[Image.Image], passes: int | None = None, advice: Logits = None
     ) -> Answers:
         rows = (each[: len(Answers._fields)] for each in self.evidence(images, passes, advice))
         return Answers(*map(np.array, zip(*rows, strict=True)))
 
     def evidence(
-        self,
-        images: Sequence[Image.Image],
-        passes: int | None = None,
-        advice: np.ndarray | None = None,
+        self, images: Sequence[Image.Image], passes: int | None = None, advice: Logits = None
     ) -> list[Evidence]:
         scan = functools.partial(self.scanner.scan, engines=self.engines, may_skip=passes is None)
         rows = [self._silence] * len(images) if advice is None else advice[:, None]

@@ -13,7 +13,7 @@ from keras_onn.geometry import Size
 from keras_onn.inference.backend import compiled, in_numpy
 from keras_onn.inference.engine import open_engine
 from keras_onn.inference.looking import Looking, Progress
-from keras_onn.inference.looks.answers import Answers, Evidence
+from keras_onn.inference.looks.answers import Answers, Evidence, Logits
 from keras_onn.inference.looks.squashing import SquashingLook, mean_view
 from keras_onn.layers.linear_unifier import normalize
 from keras_onn.models import ONN
@@ -41,10 +41,7 @@ class ViewLook(SquashingLook):
         return self.model.geometry.base_size
 
     def __call__(
-        self,
-        images: Sequence[Image.Image],
-        passes: int | None = None,
-        advice: np.ndarray | None = None,
+        self, images: Sequence[Image.Image], passes: int | None = None, advice: Logits = None
     ) -> Answers:
         return self._answers(self._look(images, passes), advice)
 
@@ -59,10 +56,7 @@ class ViewLook(SquashingLook):
         return in_numpy(mean_view)(self._look(images, self.model.passes).features)
 
     def evidence(
-        self,
-        images: Sequence[Image.Image],
-        passes: int | None = None,
-        advice: np.ndarray | None = None,
+        self, images: Sequence[Image.Image], passes: int | None = None, advice: Logits = None
     ) -> list[Evidence]:
         cells = np.zeros((len(images), *self._cell_shape), "float32")
         progress, boxes = self._look(images, passes, cells), self.model.boxes
@@ -85,7 +79,7 @@ class ViewLook(SquashingLook):
         specs = (((None, *shape), "float32") for shape in shapes)
         return in_numpy(compiled(lambda x, y: cell_logits(model, x, y), model, *specs))
 
-    def _answers(self, progress: Progress, advice: np.ndarray | None) -> Answers:
+    def _answers(self, progress: Progress, advice: Logits) -> Answers:
         advice = np.zeros_like(progress.probabilities) if advice is None else advice
         probabilities, *rest = self._judge(progress.probabilities, progress.features, advice)
         return Answers(probabilities, progress.seen.sum(1).astype(int), *rest)
