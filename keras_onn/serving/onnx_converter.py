@@ -25,6 +25,7 @@ def to_onnx(
     inputs = {traced.inputs[0].name: spec.name}
     outputs = {tensor.name: name for name, tensor in traced.structured_outputs.items()}
     mends = {
+        "Erfc": _erfc,
         "FloorDiv": _floor_divide,
         "FloorMod": _floor_modulo,
         "StringJoin": _join,
@@ -75,6 +76,14 @@ def _inlining() -> Iterator[None]:
         yield
     finally:
         tf.config.run_functions_eagerly(before)
+
+
+def _erfc(graph: Any, node: Any, *_: Any) -> None:
+    """TensorFlow's GELU needs it, and ONNX has only its complement."""
+    erf = graph.make_node("Erf", node.input).output[0]
+    one = graph.make_const(f"{node.name}/one", np.ones((), "float32")).output[0]
+    node.type = "Sub"
+    graph.replace_inputs(node, [one, erf])
 
 
 def _floor_divide(graph: Any, node: Any, *_: Any) -> None:

@@ -64,7 +64,9 @@ def seeded():
 
 
 def grouped_backbone():
+    """With the convolutions, normalisation and activation of ConvNeXt."""
     convolutions = [keras.layers.Conv2D(8, 3, 2, "same", groups=n) for n in (1, 8, 2)]
+    convolutions[1:1] = keras.layers.LayerNormalization(), keras.layers.Activation("gelu")
     return keras.Sequential([keras.Input((32, 32, 3)), keras.layers.Rescaling(0.01), *convolutions])
 
 
